@@ -1,0 +1,3 @@
+from restore_cli.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Arguments in, text out. The only user of typer and rich."""

@@ -1,0 +1,95 @@
+"""Registers the commands, and turns errors into one line and an exit status."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from restore_cli import __version__, tasks
+from restore_cli.cli import bench, models, options, restoring, train
+from restore_cli.cli.display import emit_json, say, table
+from restore_cli.errors import RestoreError, UsageError, reason
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback(invoke_without_command=True)
+def restore(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Denoise, deblur, derain and dehaze pictures.
+
+    Try: restore denoise photo.jpg
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"restore {__version__}" if version else context.get_help())
+        raise typer.Exit(0 if version else 2)
+
+
+for _task in tasks.TASKS.values():
+    app.command(_task.name, help=restoring.help_for(_task))(restoring.command_for(_task))
+app.command()(bench.bench)
+app.command()(train.train)
+app.add_typer(models.app, name="models")
+
+
+@app.command()
+def info(json: options.Json = False) -> None:
+    """Show versions, devices, precision and the cache folder."""
+    import platform
+    from importlib.metadata import version
+
+    from restore_cli import api, settings, workers
+    from restore_cli.engine import devices
+
+    lite = api.load("denoise", "lite")
+    facts = {
+        "restore": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in ("torch", "pillow", "numpy")},
+        **{name: devices.describe(devices.choose_device(name)) for name in devices.available()},
+        "workers": workers.count(),
+        "device": lite.device,
+        "native 16-bit types": ", ".join(devices.native_precisions(lite.engine.device)) or "none",
+        "precision of denoise/lite": lite.precision,
+        "cache": str(settings.cache_folder()),
+        "offline": settings.offline(),
+    }
+    emit_json(facts) if json else table(("", ""), facts.items(), left=2)
+
+
+def run(arguments: list[str] | None = None) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        status = app(arguments, prog_name="restore", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        say(error.format_message())
+        return error.exit_code
+    except (RestoreError, OSError) as error:
+        if os.environ.get("RESTORE_DEBUG"):
+            raise
+        file = getattr(error, "filename", None)
+        say(f"{file}: {reason(error).lower()}" if file else error)
+        return 2 if isinstance(error, UsageError) else 1
+    if status == INTERRUPTED:
+        say("Interrupted.")
+    return int(status)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # Importing torch makes a million objects that stay; collecting among them is wasted time.
+    gc.set_threshold(200_000)
+    status = run()
+    gc.freeze()
+    sys.exit(status)

@@ -1,0 +1,69 @@
+"""Which devices there are, and what each can do."""
+
+import platform
+import re
+
+import torch
+
+from restore_cli import machine
+from restore_cli.errors import UsageError
+
+
+def available() -> list[str]:
+    """The best first."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    gpus = gpus if gpus and torch.cuda.is_available() else []
+    return [*gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "cpu":
+        return torch.device(name)
+    if not re.fullmatch(r"auto|mps|cuda(:\d+)?", name):
+        raise UsageError(f"There is no device '{name}'. Use auto, cpu, cuda, cuda:N or mps.")
+    here = available()
+    wanted = {"auto": here[0], "cuda": "cuda:0"}.get(name, name)
+    if wanted not in here:
+        raise UsageError(f"The device '{name}' is not available; torch finds {', '.join(here)}.")
+    return torch.device(wanted)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    processor = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    kind = torch.backends.cpu.get_cpu_capability() if device.type == "cpu" else "GPU"
+    return f"{processor} ({kind})"
+
+
+def native_precisions(device: torch.device) -> list[str]:
+    """The 16-bit types that the hardware computes in, the more exact first."""
+    if device.type == "cuda":
+        major = torch.cuda.get_device_capability(device)[0]
+        return ["fp16", "bf16"] if major >= 8 else ["fp16"] if major == 7 else []
+    if device.type == "mps":
+        return ["fp16"]
+    features = torch.cpu.get_capabilities()
+    has_it = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    usable = has_it and torch.backends.mkldnn.is_available()
+    return ["bf16"] if usable and torch.ops.mkldnn._is_mkldnn_bf16_supported() else []
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        free, total = torch.cuda.mem_get_info(device)
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+        ours = min(free + torch.cuda.memory_reserved(device), allowed)
+        return ours - torch.cuda.memory_allocated(device)
+    if device.type == "mps":
+        room = torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
+        return min(room, machine.free_memory())
+    return machine.free_memory()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception type for it; MPS and the CPU say it in words."""
+    words = re.search("out of memory|can't allocate|not enough memory|bad_alloc", str(error))
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+        isinstance(error, RuntimeError) and words is not None
+    )

@@ -1,0 +1,37 @@
+"""The errors a caller may want to catch. Each message is one line, fit to show as it is."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RestoreError(Exception):
+    """Something expected went wrong."""
+
+
+class UsageError(RestoreError):
+    """The request itself is wrong: a name, an option or a combination of them."""
+
+
+class ImageError(RestoreError):
+    """One picture cannot be read, restored or written."""
+
+
+class CheckpointError(RestoreError):
+    """A weights file is damaged or holds no network that we know."""
+
+
+class DownloadError(RestoreError):
+    """A checkpoint is not on disk and cannot be fetched."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or lists them all if none is near."""
+    known = list(known)
+    nearest = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(known)}."
+
+
+def reason(error: BaseException) -> str:
+    """The cause of a library's exception in a few words, on one line."""
+    text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return text.splitlines()[0].rstrip(".")

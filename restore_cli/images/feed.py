@@ -1,0 +1,36 @@
+"""Picture -> the float tiles that a network is given."""
+
+import cv2
+import numpy as np
+
+from restore_cli.images.picture import Picture, convert_depth
+
+
+def as_given(picture: Picture, *, clip: bool) -> np.ndarray:
+    """Float32 colour, (H, W, 1 or 3). Fully transparent pixels take the colour of the nearest
+    visible one, so that what they hide cannot bleed into a fringe."""
+    colour = convert_depth(picture.colour, np.float32)
+    if clip and picture.pixels.dtype.kind == "f":
+        colour = np.nan_to_num(colour.clip(0, 1), copy=False)
+    if picture.alpha is not None and (hidden := picture.alpha == 0).any() and not hidden.all():
+        _, nearest = cv2.distanceTransformWithLabels(
+            hidden.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        colour = colour[~hidden][nearest - 1]  # labels count the visible pixels row by row, from 1
+    return colour
+
+
+def reduced(picture: Picture, height: int, width: int) -> Picture:
+    pixels = picture.pixels
+    if pixels.dtype.kind == "f":
+        pixels = convert_depth(pixels, np.float32)
+    small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
+    return Picture(small.reshape(height, width, -1))
+
+
+def has_highlights(pixels: np.ndarray) -> bool:
+    """Whether a float array is brighter than white in earnest, not just through unclipped noise."""
+    brightest = np.nanmax(pixels)
+    if not 1 < brightest <= 2.25:
+        return bool(brightest > 1)
+    return bool(np.nanmax(cv2.blur(convert_depth(pixels, np.float32), (9, 9))) > 1.15)

@@ -1,0 +1,1 @@
+"""Work over many pictures. Jobs report through callbacks and never print."""

@@ -1,0 +1,26 @@
+"""The networks: tensors in, tensors out. An architecture's name is its module's name."""
+
+import pkgutil
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from restore_cli.errors import CheckpointError
+from restore_cli.models.base import Network
+
+
+def architectures() -> Iterator[tuple[str, ModuleType]]:
+    """Every module here that offers `build(**config)`."""
+    for found in pkgutil.iter_modules(__path__):
+        module = import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "build"):
+            yield found.name, module
+
+
+def build(arch: str, config: Mapping[str, Any]) -> Network:
+    module = next((module for name, module in architectures() if name == arch), None)
+    if module is None:
+        raise CheckpointError(f"There is no architecture '{arch}' in this version of restore.")
+    network: Network = module.build(**config)
+    return network

@@ -1,0 +1,95 @@
+"""What every network promises to the engine, the tiler and the trainer."""
+
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Weights = TypeVar("Weights")
+
+
+class Network(nn.Module):
+    """Float32 (B, in_channels, H, W) in [0, 1], of any size -> float32 (B, out_channels, H, W)."""
+
+    in_channels = 3
+    out_channels = 3
+    multiple = 8  # sides are padded to a multiple of this
+    alignment = 8  # tiles that start at a multiple of this are downsampled like the whole picture
+    bytes_per_pixel = 4000  # peak working memory in float32, with the map cut into cells
+    tile = 1024  # the largest tile that pays on a CPU
+    overlap = 32
+
+    def residual(self, x: Tensor) -> Tensor:
+        """What to add to `x`, which is padded, channels-last and in the network's dtype."""
+        raise NotImplementedError
+
+    def start(self, image: Tensor) -> Tensor:
+        """What the residual is added to."""
+        return image
+
+    def prepare(self, image: Tensor) -> Tensor:
+        x = pad_to_multiple(image, self.multiple).to(next(self.parameters()).dtype)
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def forward(self, image: Tensor) -> Tensor:
+        height, width = image.shape[-2:]
+        return self.start(image) + self.residual(self.prepare(image))[..., :height, :width].float()
+
+
+class SceneNetwork(Network):
+    """Looks at a thumbnail of the whole picture once, then works on each pixel by itself."""
+
+    thumbnail_side = 128
+
+    def survey(self, thumbnail: Tensor) -> Tensor:
+        """Coarse float32 maps that cover the whole picture."""
+        raise NotImplementedError
+
+    def develop(self, image: Tensor, maps: Tensor) -> Tensor:
+        """Restore any part of the picture, given that part of the maps at its own size."""
+        raise NotImplementedError
+
+    def forward(self, image: Tensor) -> Tensor:
+        maps = self.survey(F.adaptive_avg_pool2d(image, self.thumbnail_side))
+        return self.develop(image, F.interpolate(maps, image.shape[-2:], mode="bilinear"))
+
+
+class Block(nn.Module):
+    """A repeated unit of a network. Progress within a tile is counted in these."""
+
+
+class Folding(nn.Module, Generic[Weights]):
+    """A layer that stores its parameters as they are published and computes with rearranged ones.
+
+    `fold` is differentiable and runs on every call, until `freeze` keeps its result.
+    """
+
+    frozen: Any = None
+
+    def fold(self) -> Weights:
+        raise NotImplementedError
+
+    def folded(self) -> Weights:
+        return self.fold() if self.frozen is None else self.frozen
+
+
+def freeze(network: nn.Module) -> None:
+    """Ready a network for inference only. Its device and dtype must not change afterwards."""
+    network.eval().requires_grad_(False)
+    for module in network.modules():
+        if isinstance(module, Folding):
+            module.frozen = module.fold()
+
+
+def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:
+    """Pad the bottom and right by reflection, repeatedly if the map is smaller than the padding."""
+    below, right = -x.shape[-2] % multiple, -x.shape[-1] % multiple
+    while below or right:
+        height, width = x.shape[-2:]
+        down, across = min(below, height - 1), min(right, width - 1)
+        if not (down or across):  # a single row or column has nothing to reflect
+            return F.pad(x, (0, right, 0, below), mode="replicate")
+        x = F.pad(x, (0, across, 0, down), mode="reflect")
+        below, right = below - down, right - across
+    return x

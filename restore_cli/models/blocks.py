@@ -1,0 +1,192 @@
+"""The transformer block of Restormer, which MB-TaylorFormer and `lite` build on.
+
+Maps are (B, C, H, W) in channels-last memory throughout, so nothing is ever transposed.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from restore_cli.models.base import Block, Folding
+from restore_cli.models.cells import Cell, map_cells, scan_cells
+
+EPSILON = 1e-5
+LANES = 16  # widths that are a multiple of this fill whole vector registers
+
+
+def pixels_last(x: Tensor) -> Tensor:
+    """(B, H, W, C) -> (B, C, H, W), without a copy."""
+    return x.permute(0, 3, 1, 2)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """(B, C, H, W) -> (B, H, W, C), without a copy."""
+    return x.permute(0, 2, 3, 1)
+
+
+def tokens(x: Tensor) -> Tensor:
+    """(B, C, H, W) -> (B, H * W, C)."""
+    return channels_last(x).flatten(1, 2)
+
+
+def gelu(x: Tensor) -> Tensor:
+    """GELU on a view that torch sees as contiguous, the only kind it hands to oneDNN."""
+    return pixels_last(F.gelu(channels_last(x)))
+
+
+def summable(x: Tensor) -> Tensor:
+    """A form of `x` whose sums over many pixels cannot overflow."""
+    return x.float() if x.dtype == torch.float16 else x
+
+
+def conv(inputs: int, outputs: int, size: int = 1, *, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=bias)
+
+
+def depthwise(width: int, *, bias: bool = False) -> nn.Conv2d:
+    return nn.Conv2d(width, width, 3, padding=1, groups=width, bias=bias)
+
+
+class Separable(NamedTuple):
+    """A 1x1 convolution followed by a depthwise 3x3."""
+
+    pointwise: Tensor
+    depthwise: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor:
+        x = F.conv2d(x, self.pointwise)
+        return F.conv2d(x, self.depthwise, padding=1, groups=len(self.depthwise))
+
+
+def split_separable(
+    first: nn.Conv2d, second: nn.Conv2d, parts: int, pad: int = 0
+) -> list[Separable]:
+    """One layer per chunk of the output, so that no strided chunk has to be copied later."""
+    padding = (0, 0, 0, 0, 0, 0, 0, pad)
+    return [
+        Separable(F.pad(a, padding), F.pad(b, padding))
+        for a, b in zip(first.weight.chunk(parts), second.weight.chunk(parts), strict=True)
+    ]
+
+
+class ChannelNorm(nn.Module):
+    """LayerNorm over each pixel's channels.
+
+    The bias-free form divides by the deviation about the mean but leaves the mean in, so it is
+    neither LayerNorm nor RMSNorm.
+    """
+
+    def __init__(self, width: int, *, bias: bool) -> None:
+        super().__init__()
+        self.body = nn.LayerNorm(width, eps=EPSILON, bias=bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = channels_last(x)
+        if self.body.bias is not None:
+            return pixels_last(self.body(x))
+        wide = x.float()
+        power = torch.linalg.vector_norm(wide, dim=-1, keepdim=True).square() / x.shape[-1]
+        variance = (power - wide.mean(-1, keepdim=True).square()).clamp_min(0)
+        return pixels_last((wide * (variance + EPSILON).rsqrt()).to(x.dtype) * self.body.weight)
+
+
+class GatedFeedForward(Folding[tuple[Separable, Separable, Tensor]]):
+    def __init__(self, width: int, expansion: float) -> None:
+        super().__init__()
+        hidden = int(width * expansion)
+        self.project_in = conv(width, 2 * hidden)
+        self.dwconv = depthwise(2 * hidden)
+        self.project_out = conv(hidden, width)
+
+    def fold(self) -> tuple[Separable, Separable, Tensor]:
+        pad = -self.project_out.in_channels % LANES
+        gate, value = split_separable(self.project_in, self.dwconv, 2, pad)
+        return gate, value, F.pad(self.project_out.weight, (0, 0, 0, 0, 0, pad))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, value, project_out = self.folded()
+        return F.conv2d(gelu(gate(x)).mul_(value(x)), project_out)
+
+
+class GlobalAttention(Folding[list[Separable]]):
+    """Attention in two passes: `scan` sums statistics over the pixels, `mixer` applies them."""
+
+    halo = 1
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.temperature = nn.Parameter(torch.ones(heads, 1, 1))
+        self.qkv = conv(width, 3 * width)
+        self.qkv_dwconv = depthwise(3 * width)
+        self.project_out = conv(width, width)
+
+    def fold(self) -> list[Separable]:
+        return split_separable(self.qkv, self.qkv_dwconv, 3)
+
+    def by_head(self, x: Tensor) -> Tensor:
+        """(B, N, C) -> (B, heads, N, C / heads), without a copy."""
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """The maps that the second pass needs, and this cell's share of each sum."""
+        raise NotImplementedError
+
+    def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
+        """From the whole map's sums, the per-pixel function that gives the attention's output."""
+        raise NotImplementedError
+
+
+class ChannelAttention(GlobalAttention):
+    """Attention between channels. It needs only q's and k's Gram matrix and norms, and its
+    softmax folds into `project_out`, which leaves one C x C product per pixel."""
+
+    def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        to_q, to_k, to_v = self.folded()
+        q, k = (summable(tokens(cell.trim(layer(x)))) for layer in (to_q, to_k))
+        gram = self.by_head(q).mT @ self.by_head(k)
+        return (to_v(x),), (gram, (q * q).sum(1), (k * k).sum(1))
+
+    def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
+        gram, *powers = sums
+        q_norm, k_norm = (self.by_head(p.clamp_min(1e-24).sqrt()[:, None]) for p in powers)
+        attention = (gram / q_norm.mT / k_norm * self.temperature.float()).softmax(-1)
+        project = self.by_head(self.project_out.weight.float().flatten(1)[None])
+        matrix = (project @ attention).transpose(1, 2).flatten(2)
+        matrix = matrix.to(self.temperature.dtype)
+        return lambda v: mix_channels(v, matrix)
+
+
+def mix_channels(x: Tensor, matrices: Tensor) -> Tensor:
+    """A 1x1 convolution with its own (outputs, inputs) matrix for each image of the batch."""
+    if len(x) == 1:
+        return F.conv2d(x, matrices[0, :, :, None, None])
+    return pixels_last((tokens(x) @ matrices.mT).unflatten(1, x.shape[-2:]))
+
+
+class TransformerBlock(Block):
+    def __init__(
+        self, attention: GlobalAttention, *, norm_bias: bool, expansion: float = 2.66
+    ) -> None:
+        super().__init__()
+        width = attention.qkv.in_channels
+        self.norm1 = ChannelNorm(width, bias=norm_bias)
+        self.attn = attention
+        self.norm2 = ChannelNorm(width, bias=norm_bias)
+        self.ffn = GatedFeedForward(width, expansion)
+
+    def forward(self, x: Tensor) -> Tensor:
+        kept, shares = scan_cells(
+            lambda cell, piece: self.attn.scan(cell, self.norm1(piece)), x, halo=self.attn.halo
+        )
+        sums = (torch.stack(parts).float().sum(0) for parts in zip(*shares, strict=True))
+        attend = self.attn.mixer(*sums)
+
+        def finish(piece: Tensor, *kept: Tensor) -> Tensor:
+            piece = attend(*kept).add_(piece)
+            return self.ffn(self.norm2(piece)).add_(piece)
+
+        return map_cells(finish, x, *kept, halo=1)

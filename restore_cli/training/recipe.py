@@ -1,0 +1,73 @@
+"""Everything that decides a training run, and each task's defaults."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+Loss = Literal["l1", "charbonnier", "psnr"]
+Optimizer = Literal["adamw", "soap"]
+
+
+class Preset(NamedTuple):
+    """The `lite` network of a task, and the first stage of its training."""
+
+    arch: str
+    config: dict[str, Any]
+    patch: int
+    batch: int
+
+
+PRESETS = {
+    "denoise": Preset(
+        "lite",
+        {"widths": [40, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2},
+        patch=64,
+        batch=16,
+    ),
+    "deblur": Preset(
+        "lite",
+        {"widths": [32, 64, 96, 96], "encoder": [1, 1, 1], "decoder": [1, 1, 1], "attention": 1},
+        patch=96,
+        batch=8,
+    ),
+    "derain": Preset(
+        "lite",
+        {"widths": [32, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2},
+        patch=64,
+        batch=16,
+    ),
+    "dehaze": Preset(
+        "lite_haze",
+        {"widths": [16, 32, 64, 96], "encoder": [1, 1, 1], "decoder": [0, 0, 1], "attention": 2},
+        patch=128,
+        batch=16,
+    ),
+}
+
+ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
+    "restormer": ("restormer", {}),
+    "uformer": ("uformer", {}),
+    "uformer-t": ("uformer", {"width": 16, "depths": [2] * 9}),
+    "taylorformer": ("mb_taylorformer", {}),
+    "taylorformer-l": ("mb_taylorformer", {"depths": [4, 6, 6, 8], "branches": [2, 3, 3, 3]}),
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    task: str
+    data: tuple[str, ...]
+    """Folders of clean photos, or of pairs."""
+    start: str | None = None
+    """A model's name or a weights file to fine-tune."""
+    arch: str = "lite"
+    steps: int | None = None
+    minutes: float | None = None
+    patch: int | None = None
+    batch: int | None = None
+    progressive: bool = True
+    loss: Loss = "l1"
+    optimizer: Optimizer = "adamw"
+    learning_rate: float | None = None
+    pair_share: float = 0.15
+    """How often a sample is a given pair, when there are clean photos too."""
+    seed: int = 0

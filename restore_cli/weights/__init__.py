@@ -1,0 +1,1 @@
+"""Checkpoints: fetching, verifying, loading and saving them."""

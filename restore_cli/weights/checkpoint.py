@@ -1,0 +1,142 @@
+"""Weights file <-> network. Files are read as safetensors or as tensors-only pickles."""
+
+import json
+import pickle
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from restore_cli import atomic, models
+from restore_cli.errors import CheckpointError, reason
+from restore_cli.models.base import Network
+from restore_cli.weights import store
+
+FORMAT_VERSION = 1
+SETTINGS_KEY = "restore"
+WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
+PREFIXES = ("module.", "generator.", "_orig_mod.", "model.", "net_g.")
+OTHER_NETWORKS = {
+    "decode_head.": "a segmentation network",
+    "intro.weight": "NAFNet",
+    "residual_group": "SwinIR or a relative",
+    "rdb1.": "ESRGAN",
+    "m_head.": "DRUNet or SCUNet",
+    "layer1.0.conv1": "a ResNet",
+    "cls_token": "a vision transformer",
+    "lora_": "a LoRA adapter",
+    "diffusion_model": "a diffusion model",
+}
+
+State = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    network: Network
+    arch: str
+    config: Mapping[str, Any]
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """For a file from `restore train`: its task, recipe and validation score."""
+
+
+def save(checkpoint: Checkpoint, path: Path) -> None:
+    settings = {
+        "format": FORMAT_VERSION,
+        "arch": checkpoint.arch,
+        "config": checkpoint.config,
+        "about": checkpoint.about,
+    }
+    state = {key: t.cpu().contiguous() for key, t in checkpoint.network.state_dict().items()}
+    with atomic.replacing(path) as file:
+        file.write(safetensors.torch.save(state, {SETTINGS_KEY: json.dumps(settings)}))
+
+
+def load(
+    path: Path, arch: str | None = None, config: Mapping[str, Any] | None = None
+) -> Checkpoint:
+    """Load strictly. What the caller does not say comes from the file's settings or its keys."""
+    state, settings = _read(path)
+    if settings.get("format", FORMAT_VERSION) > FORMAT_VERSION:
+        raise CheckpointError(f"{path} was written by a newer version of restore; upgrade it.")
+    try:
+        found, found_config = (
+            (settings["arch"], settings["config"]) if settings else _recognise(state, path)
+        )
+        if arch and arch != found:
+            raise CheckpointError(f"{path} holds a {found} network, not {arch}.")
+        config = {**found_config, **(config or {})}
+        with torch.device("meta"):  # skips the initialisation of weights about to be replaced
+            network = models.build(found, config)
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise CheckpointError(
+            f"{path} is an incomplete or altered network ({reason(error)})."
+        ) from error
+    _check_fit(state, network.state_dict(), f"{path} looks like {found}, but")
+    state = {key: t.float() if t.is_floating_point() else t for key, t in state.items()}
+    network.load_state_dict(state, assign=True)
+    return Checkpoint(network, found, config, settings.get("about", {}))
+
+
+def _read(path: Path) -> tuple[State, dict[str, Any]]:
+    try:
+        if store.container(path) == "safetensors":
+            with safetensors.safe_open(path, "pt") as tensors:
+                settings = json.loads((tensors.metadata() or {}).get(SETTINGS_KEY, "{}"))
+                return _unwrap(safetensors.torch.load_file(path), path), settings
+        with warnings.catch_warnings(action="ignore"):
+            return _unwrap(torch.load(path, map_location="cpu", weights_only=True), path), {}
+    except CheckpointError:
+        raise
+    except pickle.UnpicklingError as error:
+        raise CheckpointError(
+            f"{path} holds pickled objects besides tensors, and loading them could run code. "
+            "Save its state dict alone."
+        ) from error
+    except Exception as error:  # torch reports a damaged archive in half a dozen ways
+        raise CheckpointError(f"Cannot read {path}: {reason(error).split('. ')[0]}.") from error
+
+
+def _unwrap(content: Any, path: Path) -> State:
+    while isinstance(content, Mapping) and (
+        inner := [content[key] for key in WRAPPERS if isinstance(content.get(key), Mapping)]
+    ):
+        content = inner[0]
+    items = content.items() if isinstance(content, Mapping) else ()
+    state = {str(key): value for key, value in items if isinstance(value, Tensor)}
+    if not state:
+        raise CheckpointError(f"{path} holds no state dict, bare or under {', '.join(WRAPPERS)}.")
+    while prefix := next((p for p in PREFIXES if any(key.startswith(p) for key in state)), None):
+        state = {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
+    return state
+
+
+def _recognise(state: State, path: Path) -> tuple[str, dict[str, Any]]:
+    shapes = {key: tuple(tensor.shape) for key, tensor in state.items()}
+    for name, module in models.architectures():
+        if hasattr(module, "recognise") and (config := module.recognise(shapes)):
+            return name, config
+    guesses = (name for mark, name in OTHER_NETWORKS.items() if any(mark in key for key in state))
+    parts = Counter(key.split(".")[0] for key in state).most_common(3)
+    seems = next(guesses, f"a network with parts named {', '.join(part for part, _ in parts)}")
+    raise CheckpointError(
+        f"{path} seems to be {seems} ({len(state)} tensors), "
+        "not Restormer, Uformer, MB-TaylorFormer or a file from 'restore train'."
+    )
+
+
+def _check_fit(state: State, wanted: State, lead: str) -> None:
+    problems = {
+        "missing": [key for key in wanted if key not in state],
+        "unexpected": [key for key in state if key not in wanted],
+        "of another shape": [k for k in wanted if k in state and state[k].shape != wanted[k].shape],
+    }
+    for what, keys in problems.items():
+        if keys:
+            raise CheckpointError(f"{lead} has {len(keys)} tensors {what}, such as {keys[0]}.")
