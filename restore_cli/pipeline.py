@@ -159,9 +159,7 @@ class Pass:
         advance(0)
         (self.overview,) = workers.run(self._look_at_scene, [plan])
         blender = tiling.Blender(plan, emit)
-        batch, at_once = (
-            (1, plan.together) if self.engine.device.type == "cpu" else (plan.together, 2)
-        )
+        batch, at_once = (plan.together, 2) if self.engine.batches_tiles else (1, plan.together)
         batches = [range(len(boxes))[i : i + batch] for i in range(0, len(boxes), batch)]
         return sum(workers.run(restore, batches, at_once=at_once)) / len(boxes)
 

@@ -43,6 +43,11 @@ class Engine:
         self._forward = self._checked if device.type == "cpu" else SharedBatches(self._checked)
 
     @property
+    def batches_tiles(self) -> bool:
+        """A GPU takes several tiles in one call; a CPU runs them side by side."""
+        return self.device.type != "cpu"
+
+    @property
     def bytes_per_pixel(self) -> int:
         factor = 1 if self.device.type == "cpu" else GPU_MEMORY_FACTOR
         return self.network.bytes_per_pixel * factor

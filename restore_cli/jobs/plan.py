@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from restore_cli import atomic, formats
-from restore_cli.errors import UsageError
+from restore_cli.errors import UsageError, reason
 
 STREAM = "-"
 
@@ -57,7 +57,10 @@ class Request:
 
 def read_list(source: str) -> list[str]:
     """The names in a file or on stdin: NUL-separated if there is a NUL, else one a line."""
-    data = sys.stdin.buffer.read() if source == STREAM else Path(source).read_bytes()
+    try:
+        data = sys.stdin.buffer.read() if source == STREAM else Path(source).read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read the list {source}: {reason(error).lower()}.") from error
     data = data.removeprefix(b"\xef\xbb\xbf")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise UsageError(f"The list {source} is UTF-16; save it as UTF-8.")

@@ -119,7 +119,9 @@ class WindowBlock(Block):
     def __init__(self, width: int, heads: int, hidden: int, *, shift: int, modulated: bool) -> None:
         super().__init__()
         self.shift = shift
-        self.modulator = nn.Embedding(TOKENS, width) if modulated else None
+        self.modulator = (
+            nn.ParameterDict({"weight": torch.zeros(TOKENS, width)}) if modulated else None
+        )
         self.norm1 = nn.LayerNorm(width)
         self.attn = WindowAttention(width, heads)
         self.norm2 = nn.LayerNorm(width)
@@ -142,7 +144,7 @@ class WindowBlock(Block):
             windows = table.index_select(0, rows).view(batch, -1, TOKENS, channels)
             normed = self.norm1(windows)
             if self.modulator is not None:
-                normed += self.modulator.weight
+                normed += self.modulator["weight"]
             result.index_put_((rows,), self.attn(normed, group[1]).add_(windows).view(-1, channels))
 
         groups = window_groups(height, width, self.shift, x.device)
