@@ -3,6 +3,7 @@
 Maps are (B, C, H, W) in channels-last memory throughout, so nothing is ever transposed.
 """
 
+import platform
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.models.base import Block, Folding
-from restore_cli.models.cells import Cell, map_cells, scan_cells
+from restore_cli.models.cells import Cell, is_split, map_cells, scan_cells
 
 EPSILON = 1e-5
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 LANES = 16  # widths that are a multiple of this fill whole vector registers
 
 
@@ -42,8 +44,22 @@ def summable(x: Tensor) -> Tensor:
     return x.float() if x.dtype == torch.float16 else x
 
 
+def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A 1x1 convolution. On a single thread `conv2d` would pass oneDNN over for a matrix product,
+    which some processors run at half the rate."""
+    if HAS_ONEDNN and x.dtype == torch.float32 and is_split(x):
+        return torch.mkldnn_convolution(x, weight, bias, (0, 0), (1, 1), (1, 1), 1)
+    return F.conv2d(x, weight, bias)
+
+
+class Pointwise(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        return pointwise(x, self.weight, self.bias)
+
+
 def conv(inputs: int, outputs: int, size: int = 1, *, bias: bool = False) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=bias)
+    kind = Pointwise if size == 1 else nn.Conv2d
+    return kind(inputs, outputs, size, padding=size // 2, bias=bias)
 
 
 def depthwise(width: int, *, bias: bool = False) -> nn.Conv2d:
@@ -53,12 +69,12 @@ def depthwise(width: int, *, bias: bool = False) -> nn.Conv2d:
 class Separable(NamedTuple):
     """A 1x1 convolution followed by a depthwise 3x3."""
 
-    pointwise: Tensor
-    depthwise: Tensor
+    mixing: Tensor
+    kernels: Tensor
 
     def __call__(self, x: Tensor) -> Tensor:
-        x = F.conv2d(x, self.pointwise)
-        return F.conv2d(x, self.depthwise, padding=1, groups=len(self.depthwise))
+        x = pointwise(x, self.mixing)
+        return F.conv2d(x, self.kernels, padding=1, groups=len(self.kernels))
 
 
 def split_separable(
@@ -108,7 +124,7 @@ class GatedFeedForward(Folding[tuple[Separable, Separable, Tensor]]):
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value, project_out = self.folded()
-        return F.conv2d(gelu(gate(x)).mul_(value(x)), project_out)
+        return pointwise(gelu(gate(x)).mul_(value(x)), project_out)
 
 
 class GlobalAttention(Folding[list[Separable]]):
@@ -163,7 +179,7 @@ class ChannelAttention(GlobalAttention):
 def mix_channels(x: Tensor, matrices: Tensor) -> Tensor:
     """A 1x1 convolution with its own (outputs, inputs) matrix for each image of the batch."""
     if len(x) == 1:
-        return F.conv2d(x, matrices[0, :, :, None, None])
+        return pointwise(x, matrices[0, :, :, None, None])
     return pixels_last((tokens(x) @ matrices.mT).unflatten(1, x.shape[-2:]))
 
 

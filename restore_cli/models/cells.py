@@ -17,7 +17,7 @@ from restore_cli import workers
 
 Result = TypeVar("Result")
 
-CELL_SIDE = 96
+CELL_SIDE = 64
 SMALLEST_SIDE = 8
 
 

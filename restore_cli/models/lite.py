@@ -1,15 +1,26 @@
 """The built-in network: a U-Net at half resolution, convolutions above and transformer below."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli.models.base import Network
-from restore_cli.models.blocks import ChannelAttention, TransformerBlock, conv
+from restore_cli.models.base import Folding, Network
+from restore_cli.models.blocks import (
+    ChannelAttention,
+    TransformerBlock,
+    channels_last,
+    conv,
+    pixels_last,
+    pointwise,
+)
 from restore_cli.models.cells import map_cells
 
 HEAD_WIDTH = 32
+CELL_SIDE = 1024  # 3x3 convolutions gain nothing from the cache: cells only occupy idle workers
 
 
 class ResidualBlock(nn.Module):
@@ -22,12 +33,41 @@ class ResidualBlock(nn.Module):
         return self.second(self.first(x).relu_()).add_(x)
 
 
-class Stage(nn.Sequential):
-    """3x3 convolutions in a row, cut into cells only to occupy idle workers."""
+class Upsample(Folding[Tensor]):
+    """A 1x1 convolution, a pixel shuffle and the addition of the skip connection.
 
-    def forward(self, x: Tensor) -> Tensor:
-        halo = sum(isinstance(layer, nn.Conv2d) for layer in self.modules())
-        return map_cells(super().forward, x, halo=halo, side=Lite.tile) if halo else x
+    With the outputs reordered so that each new pixel's channels lie together, the addition does
+    the shuffle on its way.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = conv(inputs, 4 * outputs).weight
+
+    def fold(self) -> Tensor:
+        return self.weight.unflatten(0, (-1, 4)).transpose(0, 1).flatten(0, 1)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        """`skip` is (B, 2, 2 * outputs, H, W): the upper and lower pair of each new quad."""
+        quads = channels_last(pointwise(x, self.folded())).unflatten(-1, (2, -1)).transpose(2, 3)
+        summed = skip.permute(0, 3, 1, 4, 2) + quads
+        return pixels_last(summed.reshape(len(x), 2 * x.shape[2], 2 * x.shape[3], -1))
+
+
+def _reach(stage: nn.Module) -> int:
+    return sum(isinstance(layer, nn.Conv2d) for layer in stage.modules())
+
+
+def _halving(x: Tensor, down: Callable[[Tensor], Tensor], stage: nn.Module) -> Tensor:
+    return map_cells(lambda x: stage(down(x)), x, halo=2 * _reach(stage), side=CELL_SIDE, scale=0.5)
+
+
+def _doubling(x: Tensor, skip: Tensor, up: nn.Module, stage: nn.Module) -> Tensor:
+    quads = (
+        channels_last(skip).reshape(len(x), x.shape[2], 2, x.shape[3], -1).permute(0, 2, 4, 1, 3)
+    )
+    halo = (_reach(stage) + 1) // 2
+    return map_cells(lambda *both: stage(up(*both)), x, quads, halo=halo, side=CELL_SIDE, scale=2)
 
 
 class Lite(Network):
@@ -47,46 +87,42 @@ class Lite(Network):
     ) -> None:
         super().__init__()
         self.multiple = self.alignment = 2 ** len(widths)
-        steps = list(zip(widths, widths[1:], strict=False))
+        self.overlap = 4 ** len(widths) // 4
 
-        def stages(depths: Sequence[int]) -> list[Stage]:
+        def stages(depths: Sequence[int]) -> list[nn.Sequential]:
             return [
-                Stage(*(ResidualBlock(width) for _ in range(depth)))
+                nn.Sequential(*(ResidualBlock(width) for _ in range(depth)))
                 for width, depth in zip(widths[:-1], depths, strict=True)
             ]
+
+        def block(width: int) -> TransformerBlock:
+            heads = width // HEAD_WIDTH
+            return TransformerBlock(ChannelAttention(width, heads), norm_bias=True, expansion=2)
 
         self.encoder = nn.ModuleList(encoders := stages(encoder))
         self.decoder = nn.ModuleList(decoders := stages(decoder))
         encoders[0].insert(0, conv(12, widths[0], 3, bias=True))
         decoders[0].append(tail := conv(widths[0], outputs, 3))
         nn.init.zeros_(tail.weight)  # training starts from the identity
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
-        self.up = nn.ModuleList(conv(b, 4 * a) for a, b in steps)
-        self.bottom = nn.Sequential(
-            *(
-                TransformerBlock(
-                    ChannelAttention(widths[-1], widths[-1] // HEAD_WIDTH),
-                    norm_bias=True,
-                    expansion=2,
-                )
-                for _ in range(attention)
-            )
-        )
+        self.down = nn.ModuleList(nn.Conv2d(a, b, 2, 2, bias=False) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(Upsample(b, a) for a, b in pairwise(widths))
+        self.bottom = nn.Sequential(*(block(widths[-1]) for _ in range(attention)))
 
     def features(self, x: Tensor) -> Tensor:
         """(B, 3, H, W) -> (B, outputs, H / 2, W / 2)"""
-        x = F.pixel_unshuffle(x - 0.5, 2)
-        skips = []
-        for stage, down in zip(self.encoder, self.down, strict=True):
-            skips.append(stage(x))
-            x = down(skips[-1])
-        x = self.bottom(x)
-        for stage, up in zip(reversed(self.decoder), reversed(self.up), strict=True):
-            x = stage(F.pixel_shuffle(up(x), 2).add_(skips.pop()))
+        downs: list[Any] = [lambda x: F.pixel_unshuffle(x - 0.5, 2), *self.down]
+        maps = [x]
+        for down, stage in zip(downs, [*self.encoder, nn.Identity()], strict=True):
+            maps.append(_halving(maps[-1], down, stage))
+        x = self.bottom(maps.pop())
+        for up, stage in zip(reversed(self.up), reversed(self.decoder), strict=True):
+            x = _doubling(x, maps.pop(), up, stage)
         return x
 
     def residual(self, x: Tensor) -> Tensor:
-        return F.pixel_shuffle(self.features(x), 2)
+        return map_cells(
+            partial(F.pixel_shuffle, upscale_factor=2), self.features(x), side=CELL_SIDE, scale=2
+        )
 
 
 build = Lite

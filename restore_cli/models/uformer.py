@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from restore_cli import workers
 from restore_cli.models.base import Block, Folding, Network
-from restore_cli.models.blocks import channels_last, conv, depthwise, gelu, pixels_last
+from restore_cli.models.blocks import channels_last, conv, depthwise, gelu, pixels_last, pointwise
 from restore_cli.models.cells import is_split, map_cells
 from restore_cli.models.restormer import holding
 from restore_cli.models.shapes import Shapes, count
@@ -28,8 +28,8 @@ STAGES = (
 
 
 def dense(layer: nn.Linear, x: Tensor) -> Tensor:
-    """A linear layer on a (B, C, H, W) map, as a convolution: oneDNN is fast on every CPU."""
-    return F.conv2d(x, layer.weight[..., None, None], layer.bias)
+    """A linear layer on a (B, C, H, W) map."""
+    return pointwise(x, layer.weight[..., None, None], layer.bias)
 
 
 @lru_cache(32)
@@ -92,7 +92,7 @@ class WindowAttention(Folding[AttentionWeights]):
     def forward(self, windows: Tensor, mask: Tensor | None) -> Tensor:
         """(B, windows, 64, C) -> the same"""
         weight, bias, position_bias = self.folded()
-        qkv = channels_last(F.conv2d(pixels_last(windows), weight, bias))
+        qkv = channels_last(pointwise(pixels_last(windows), weight, bias))
         q, k, v = qkv.flatten(0, 1).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if mask is not None:
             position_bias = position_bias + mask.to(q.dtype)
@@ -128,7 +128,7 @@ class WindowBlock(Block):
         self.mlp = LeFF(width, hidden)
 
     def forward(self, x: Tensor) -> Tensor:
-        return map_cells(self.feed_forward, self.attend(x), halo=1, side=64)
+        return map_cells(self.feed_forward, self.attend(x), halo=1)
 
     def feed_forward(self, x: Tensor) -> Tensor:
         return self.mlp(pixels_last(self.norm2(channels_last(x)))).add_(x)
