@@ -1,5 +1,6 @@
 """Writes that leave either the whole file or nothing under its name."""
 
+import os
 import secrets
 import tempfile
 from collections.abc import Iterator
@@ -13,10 +14,11 @@ from restore_cli.errors import reason
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the name `path` when the block ends well, with ordinary permissions."""
-    if path.exists() and not path.is_file():  # /dev/null or a pipe must not be renamed over
+    if _is_special(path):
         with path.open("wb") as file:
             yield file
         return
+    path = Path(os.path.realpath(path))  # a link stays a link
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".restore-{secrets.token_hex(6)}.part")
     try:
@@ -27,6 +29,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         partial.unlink(missing_ok=True)
 
 
+def _is_special(path: Path) -> bool:
+    """A device or a pipe, which must be written into and not renamed over."""
+    return path.is_char_device() or path.is_fifo()
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
@@ -35,6 +42,8 @@ def write_text(path: Path, text: str) -> None:
 def obstacle(path: Path) -> str | None:
     """Why no file could be made at `path`, found out by trying and leaving nothing behind."""
     try:
+        if _is_special(path):
+            return None
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:

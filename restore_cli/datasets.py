@@ -1,7 +1,7 @@
 """Finds the (damaged, clean) pairs of a data set, by name and never by sort order."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -69,11 +69,13 @@ def locate(folder: Path, pairs: list[Pair], suffixes: Iterable[str]) -> list[Pat
         stem = re.sub(f"_({'|'.join(suffixes)})$", "", file.stem)
         for key in {stem, file.stem}:
             by_stem[key].append(file)
-    found = []
+    found, stems = [], Counter(PurePosixPath(pair.name).name for pair in pairs)
+    uses = Counter(pair.target for pair in pairs)
     for name, _, target in pairs:
         wanted = PurePosixPath(name)
-        files = by_stem.get(wanted.name) or by_stem.get(target.stem, [])
-        if len(files) > 1 or sum(p.name.endswith(f"/{wanted.name}") for p in pairs) > 1:
+        # A target that several inputs share cannot lend its name to their results.
+        files = by_stem.get(wanted.name) or by_stem.get(target.stem, []) * (uses[target] == 1)
+        if len(files) > 1 or stems[wanted.name] > 1:
             files = [file for file in files if set(wanted.parent.parts) <= set(file.folders)]
         if len(files) != 1:
             raise UsageError(f"{folder} has {len(files) or 'no'} pictures named like {name}.")

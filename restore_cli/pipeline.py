@@ -198,7 +198,7 @@ class Pass:
         arrays = [feed.as_given(view, clip=self.clip) for view in views]
         if len(arrays) > 1:
             arrays = [np.concatenate([Picture(array).rgb for array in arrays], axis=2)]
-        return pixels_last(torch.from_numpy(np.require(arrays[0], requirements="CW"))[None])
+        return pixels_last(torch.from_numpy(np.require(arrays[0], requirements=["C", "W"]))[None])
 
     def _infer(self, batch: Tensor, on_advance: Callable[[float], None] | None) -> Tensor:
         wanted = self.network.in_channels

@@ -1,14 +1,17 @@
+import json
 import threading
 import time
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
+import reference
 import torch
 from conftest import Scripted, photo, restorer_for
 
-from restore_cli import ImageError, Picture, machine, workers
-from restore_cli.engine import devices
+from restore_cli import ImageError, Picture, load, machine, workers
+from restore_cli.engine import devices, precision
 from restore_cli.engine.batching import SharedBatches
 
 
@@ -36,6 +39,14 @@ def test_auto_probes_once_and_remembers(native_bf16):
 
 def test_auto_refuses_touchy_weights(native_bf16):
     assert restorer_for(Scripted(lambda x: (x * 300).sin() / 10), "auto").precision == "fp32"
+
+
+def test_auto_refuses_the_touchy_conformance_weights(native_bf16, monkeypatch):
+    monkeypatch.setattr(precision, "PROBE_SIDE", 16)
+    torch.save(reference.state_dict("restormer-biasfree"), "w.pth")
+    assert load("denoise", weights="w.pth", device="cpu").precision == "fp32"
+    (record,) = Path(".cache/precision").iterdir()
+    assert 10 < json.loads(record.read_text())["decibels"] < 50
 
 
 def test_a_tile_that_overflows_is_redone_in_fp32():

@@ -234,3 +234,23 @@ def test_jpeg_defaults_to_full_chroma(restore):
 def test_heic_without_the_extra_says_what_to_install(restore, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     restore("denoise", FILES / "phone_10bit.heic", "-o", "a.png").refused(1, "install pillow-heif")
+
+
+def test_avif_alpha_is_untouched(restore):
+    restore("denoise", FILES / "editor_rgba8.tif", "-o", "a.avif")
+    assert np.array_equal(
+        pixels_of("a.avif")[..., 3], pixels_of(FILES / "editor_rgba8.tif")[..., 3]
+    )
+
+
+def test_lossless_heic_stays_lossless(restore):
+    heif = pillow_heif.from_pillow(Image.fromarray(photo()))
+    heif.save("a.heic", quality=-1, chroma=444, matrix_coefficients=0)
+    restore("denoise", "a.heic", "--strength", 0, "-o", "b.heic")
+    assert np.array_equal(restore_cli.read("b.heic").pixels, photo())
+
+
+def test_lossless_avif_is_noted(restore):
+    Path("a.avif").write_bytes(imagecodecs.avif_encode(photo(), level=100))
+    assert "losslessly" in restore("denoise", "a.avif", "--strength", 0, "-o", "b.avif").err
+    assert decibels(pixels_of("b.avif"), photo()) > 48

@@ -69,9 +69,9 @@ def test_results_are_not_processed_again(restore):
         assert restore("denoise", "in", "-o", "in/out", "--overwrite").status == 0
     assert visible_files("in") == ["a.png", "out/a.png"]
     restore("denoise", write("b.png"))
-    assert statuses(restore("denoise", "b.png", "b_denoised.png", "--overwrite", "--json")) == {
-        "b.png": "ok"
-    }
+    again = ("denoise", "b.png", "b_denoised.png")
+    assert statuses(restore(*again, "--skip-existing", "--json")) == {"b.png": "skipped"}
+    restore(*again, "--overwrite").refused(2, "is the input")
 
 
 @posix_only

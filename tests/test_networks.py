@@ -98,7 +98,7 @@ def test_runs_in_sixteen_bits(arch, name, tmp_path):
 
 
 def test_uformer_treats_rows_and_columns_alike():
-    """A rectangle has no reference, but transposing picture and weights must transpose the result."""
+    """Rectangles have no reference; transposing picture and weights must transpose the result."""
     network, mirrored = tiny("uformer"), tiny("uformer")
     swap = torch.arange(64).view(8, 8).T.flatten()
     state = network.state_dict()

@@ -89,7 +89,7 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch, optimizer):
 def test_divergence_keeps_the_last_good_weights(monkeypatch):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
     run = trainer()
-    with pytest.raises(RestoreError, match="diverged at step .*last good"):
+    with pytest.raises(RestoreError, match=r"diverged at step .*last good"):
         run.run(lambda *_: setattr(run, "learning_rate", 1e6))
     assert checkpoint.load(OUTPUT).about["steps"] == 1
 

@@ -1,9 +1,11 @@
 """Registers the commands, and turns errors into one line and an exit status."""
 
 import gc
+import logging
 import os
 import signal
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -88,6 +90,9 @@ def run(arguments: list[str] | None = None) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if not os.environ.get("RESTORE_DEBUG"):  # a bad file gets our one line, not each decoder's too
+        warnings.simplefilter("ignore")
+        logging.disable(logging.ERROR)
     # Importing torch makes a million objects that stay; collecting among them is wasted time.
     gc.set_threshold(200_000)
     status = run()

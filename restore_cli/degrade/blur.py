@@ -67,6 +67,6 @@ def damage(clean: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
         light = light * (1 + np.maximum(light - 0.9, 0) * np.float32(rng.uniform(0, 20)))
     here, there = (cv2.filter2D(light, -1, kernel)[inner] for kernel in kernels)
     blend = smooth_field(rng, here.shape, 2)[..., None] * np.float32(rng.random() < 0.6)
-    soft = from_linear(here + (there - here) * blend)
+    soft = from_linear(np.asarray(here + (there - here) * blend, np.float32))
     soft = soft + normal(rng, soft.shape) * np.float32(log_uniform(rng, 0.1, 4) / 255)
     return (jpeg(soft, rng, lowest=70) if rng.random() < 0.3 else quantize(soft)), clean[inner]

@@ -29,6 +29,8 @@ class Engine:
             hint = suggest(precision, ["auto", *DTYPES])
             raise UsageError(f"There is no precision '{precision}'. {hint}")
         self.device = device
+        # MPS is not safe to call from two threads, and cuDNN's flags are global.
+        self._turn: Any = contextlib.nullcontext() if device.type == "cpu" else threading.Lock()
         self.network = self._fast = self._ready(network, "fp32")
         self.precision = "fp32"
         for name in devices.native_precisions(device) if precision == "auto" else [precision]:
@@ -62,8 +64,8 @@ class Engine:
         return self._call(self.network.survey, thumbnail)
 
     def _tick(self, share: float) -> None:
-        if self._local.on_advance:
-            self._local.on_advance(share)
+        if on_advance := getattr(self._local, "on_advance", None):
+            on_advance(share)
 
     def _checked(self, batch: Tensor) -> Tensor:
         result = self._call(self._fast, batch)
@@ -78,7 +80,7 @@ class Engine:
         true_float32: Any = contextlib.nullcontext()
         if self.device.type == "cuda":
             true_float32 = torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-        with torch.inference_mode(), true_float32:
+        with self._turn, torch.inference_mode(), true_float32:
             return function(batch.to(self.device)).cpu()
 
     def _ready(self, network: Network, precision: str) -> Network:

@@ -1,7 +1,7 @@
 """Files, PIL images and arrays <-> `Picture`. Owns orientation, depth, alpha and metadata."""
 
 from restore_cli.images.picture import Picture, convert_depth
-from restore_cli.images.read import from_pil, read, read_named
-from restore_cli.images.write import encode, save, to_pil
+from restore_cli.images.reading import from_pil, read, read_named
+from restore_cli.images.writing import encode, save, to_pil
 
 __all__ = ["Picture", "convert_depth", "encode", "from_pil", "read", "read_named", "save", "to_pil"]

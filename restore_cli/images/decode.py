@@ -54,9 +54,10 @@ def from_pillow(image: Image.Image, metadata: Metadata, *, orientation: int) -> 
         )
         metadata = replace(metadata, icc=None)
     if image.mode == "F" or image.mode.startswith("I"):
-        if image.mode == "I" and not 0 <= np.min(image) <= np.max(image) <= 65535:
+        deep = np.asarray(image)
+        if image.mode == "I" and not 0 <= deep.min() <= deep.max() <= 65535:
             raise ImageError("32-bit integer samples are not supported; use 16-bit or float")
-        deep = np.asarray(image, np.float32 if image.mode == "F" else np.uint16)
+        deep = deep.astype(np.float32 if image.mode == "F" else np.uint16)
         return Picture(upright(deep, orientation), metadata)
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     mode += "A" if image.has_transparency_data else ""
@@ -68,7 +69,8 @@ def from_pillow(image: Image.Image, metadata: Metadata, *, orientation: int) -> 
     step = max(1, BAND_PIXELS // width)
     for top in range(0, height, step):
         band = image.crop((0, top, width, min(top + step, height)))
-        stored[top : top + step] = np.atleast_3d(band if band.mode == mode else band.convert(mode))
+        band = band if band.mode == mode else band.convert(mode)
+        stored[top : top + step] = np.atleast_3d(np.asarray(band))
     return Picture(pixels, metadata, notes=notes)
 
 

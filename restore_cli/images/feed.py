@@ -30,7 +30,7 @@ def reduced(picture: Picture, height: int, width: int) -> Picture:
 
 def has_highlights(pixels: np.ndarray) -> bool:
     """Whether a float array is brighter than white in earnest, not just through unclipped noise."""
-    brightest = np.nanmax(pixels)
+    brightest = pixels.max()
     if not 1 < brightest <= 2.25:
-        return bool(brightest > 1)
-    return bool(np.nanmax(cv2.blur(convert_depth(pixels, np.float32), (9, 9))) > 1.15)
+        return not brightest <= 1  # true for NaN too, which must be kept from the network
+    return bool(cv2.blur(convert_depth(pixels, np.float32), (9, 9)).max() > 1.15)

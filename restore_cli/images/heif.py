@@ -33,12 +33,13 @@ def read(file: BinaryIO, max_megapixels: float) -> Picture:
         np.atleast_3d(np.array(heif)),
         metadata.collect(exif, heif.info),
         format="HEIF",
-        lossless=False,
+        lossless=heif.info.get("nclx_profile", {}).get("matrix_coefficients") == 0,
         notes=("its depth or gain map was not kept",) if extras else (),
     )
 
 
-def write(picture: Picture, file: BinaryIO, quality: int) -> None:
+def write(picture: Picture, file: BinaryIO, quality: int | None) -> None:
+    """With no `quality`, losslessly."""
     pixels, found = picture.pixels, picture.metadata
     mode = ("L", "LA", "RGB", "RGBA")[pixels.shape[2] - 1]
     if pixels.dtype == np.uint16:
@@ -52,4 +53,5 @@ def write(picture: Picture, file: BinaryIO, quality: int) -> None:
         "exif": exif.tobytes() if exif else None,
     }
     heif.info.update({key: value for key, value in given.items() if value})
-    heif.save(file, quality=quality, chroma=444)
+    coding = {"quality": quality} if quality else {"quality": -1, "matrix_coefficients": 0}
+    heif.save(file, chroma=444, **coding)

@@ -12,6 +12,7 @@ from PIL.ExifTags import IFD, Base
 XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))([1-8])""")
 XMP_THUMBNAILS = re.compile(rb"<(x[am]p):Thumbnails>.*?</\1:Thumbnails>", re.DOTALL)
 PHOTOSHOP_IPTC = 0x0404
+RESOLUTION = (Base.XResolution, Base.YResolution)
 
 # The first directory also describes how the old file stored its pixels, so we pick from it.
 DESCRIPTIVE_TAGS = {
@@ -47,7 +48,7 @@ class Metadata:
         if details := self.exif.get(IFD.Exif):
             sides = zip((Base.ExifImageWidth, Base.ExifImageHeight), size, strict=True)
             exif[IFD.Exif] = details | {tag: side for tag, side in sides if tag in details}
-        if self.dpi and (self.exif or with_dpi):
+        if self.dpi and with_dpi:
             exif[Base.XResolution], exif[Base.YResolution] = self.dpi
             exif[Base.ResolutionUnit] = 2
         return exif
@@ -65,6 +66,10 @@ def collect(exif: Image.Exif, info: Mapping[Any, Any], **more: Any) -> Metadata:
         xmp = xmp.encode() if isinstance(xmp, str) else bytes(xmp)
         xmp = XMP_THUMBNAILS.sub(b"", XMP_ORIENTATION.sub(rb"\g<1>1", xmp))
     dpi = _dpi(exif, info)
+    if tags and all(tag in exif for tag in RESOLUTION):
+        sides = [exif[tag] for tag in RESOLUTION][:: -1 if orientation(exif) > 4 else 1]
+        tags |= dict(zip(RESOLUTION, sides, strict=True))
+        tags[Base.ResolutionUnit] = exif.get(Base.ResolutionUnit, 2)
     return Metadata(
         icc=info.get("icc_profile") or None,
         exif=tags,
@@ -78,8 +83,8 @@ def collect(exif: Image.Exif, info: Mapping[Any, Any], **more: Any) -> Metadata:
 
 
 def orientation(exif: Image.Exif) -> int:
-    value = exif.get(Base.Orientation)
-    return value if value in range(1, 9) else 1
+    value = exif.get(Base.Orientation, 1)
+    return int(value) if value in range(1, 9) else 1
 
 
 def _text(value: Any) -> Any:
@@ -89,7 +94,7 @@ def _text(value: Any) -> Any:
 
 def _dpi(exif: Image.Exif, info: Mapping[Any, Any]) -> tuple[float, float] | None:
     per_unit = {2: 1.0, 3: 2.54}.get(exif.get(Base.ResolutionUnit, 2), 0)
-    stated = [float(exif.get(tag, 0)) * per_unit for tag in (Base.XResolution, Base.YResolution)]
+    stated = [float(exif.get(tag, 0)) * per_unit for tag in RESOLUTION]
     for x, y in (info.get("dpi") or (0, 0), stated):
         if x > 0 and y > 0:
             return float(x), float(y)

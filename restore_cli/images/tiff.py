@@ -1,5 +1,6 @@
 """TIFF: tifffile reads every layout; Pillow's EXIF writer keeps the Exif and GPS directories."""
 
+import math
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -16,7 +17,7 @@ from restore_cli.images import decode, metadata
 from restore_cli.images.picture import Picture, white
 
 PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
-SENSOR = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+SENSOR: tuple[int, ...] = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 PHOTOSHOP_LAYERS = 37724
 LARGEST_FILE = 2**32 - 2**24
 
@@ -24,14 +25,14 @@ LARGEST_FILE = 2**32 - 2**24
 def read(file: BinaryIO, max_megapixels: float) -> Picture:
     with tifffile.TiffFile(file, name="picture.tif") as tiff:
         first = tiff.pages.first
-        if first.is_dng or any(p.keyframe.photometric in SENSOR for p in first.pages or [first]):
+        if first.is_dng or any(p.aspage().photometric in SENSOR for p in first.pages or [first]):
             raise ImageError(decode.RAW_ADVICE)
         everything = [page.aspage() for page in tiff.pages]
         pages = [page for page in everything if not page.is_reduced and not page.is_mask]
         page = (pages or everything)[0]
         decode.check_header((page.imagewidth, page.imagelength), len(pages), max_megapixels)
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=False))
-        if max(ends) > tiff.filehandle.size:
+        if max(ends) > tiff.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
             raise ImageError(decode.TRUNCATED)
 
         exif = Image.Exif()

@@ -18,7 +18,7 @@ from restore_cli import formats, images, machine, workers
 from restore_cli.api import Restorer
 from restore_cli.errors import ImageError
 from restore_cli.images import Picture
-from restore_cli.images.write import check_size
+from restore_cli.images.writing import check_size
 from restore_cli.jobs.plan import STREAM, Job, Outcome
 from restore_cli.pipeline import Crop, plan_for
 
@@ -113,7 +113,7 @@ class Batch:
             return formats.format_of(Path(job.output).suffix)
         if self.settings.format:
             return formats.format_of(self.settings.format)
-        return picture.format if picture.format in formats.WRITABLE.values() else "PNG"
+        return picture.format if picture.format and picture.format != "GIF" else "PNG"
 
     def _write(self, job: Job, picture: Picture) -> tuple[str, ...]:
         if job.output != STREAM:

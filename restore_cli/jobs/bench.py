@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -99,11 +100,10 @@ def published_score(scores: Sequence[Score], folder: Path, sigma: float | None) 
     return next((s for s in scores if words(s.dataset) <= here and s.sigma == sigma), None)
 
 
-def add_noise(clean: np.ndarray, sigma: float, seed: int) -> np.ndarray:
-    """As Restormer's scripts do: the legacy generator, reset for each picture, and no clipping."""
-    return (clean + np.random.RandomState(seed).normal(0, sigma / 255, clean.shape)).astype(
-        np.float32
-    )
+@lru_cache(2)
+def noise(shape: tuple[int, ...], sigma: float, seed: int) -> np.ndarray:
+    """As Restormer's scripts draw it: the legacy generator, reset for each picture."""
+    return np.random.RandomState(seed).normal(0, sigma / 255, shape).astype(np.float32)
 
 
 class Bench:
@@ -163,8 +163,8 @@ class Bench:
     def _load(self, pair: Pair, report: Report, grey: bool) -> tuple[np.ndarray | None, np.ndarray]:
         target = _read(pair.target, grey)
         if pair.input is None:
-            sigma = self.protocol.sigma
-            return None if sigma is None else add_noise(target, sigma, self.protocol.seed), target
+            sigma, seed = self.protocol.sigma, self.protocol.seed
+            return None if sigma is None else target + noise(target.shape, sigma, seed), target
         damaged = _read(pair.input, grey)
         inner = target[SOTS_FRAME:-SOTS_FRAME, SOTS_FRAME:-SOTS_FRAME]
         if self.task == "dehaze" and inner.shape[:2] == damaged.shape[:2]:

@@ -173,12 +173,15 @@ class _Places:
 
 
 def _without_repeats(jobs: list[Job], request: Request) -> list[Job]:
-    """Drop what was named twice, and earlier results that a pattern like `*.png` has caught."""
+    """Drop what was named twice. When finishing a job, also drop its earlier results, which a
+    pattern like `*.png` catches."""
     place = _Places()
     unique: dict[str, Job] = {}
     for job in jobs:
         unique.setdefault(place(job.input), job)
-    made = {place(job.output) for job in jobs if not job.error and not request.output}
+    if request.output or not request.skip_existing:
+        return list(unique.values())
+    made = {place(job.output) for job in jobs if not job.error}
     made |= {"{}_compare{}".format(*os.path.splitext(name)) for name in made}
     return [job for key, job in unique.items() if key not in made or job.input == STREAM]
 

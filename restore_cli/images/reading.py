@@ -88,7 +88,7 @@ def _read_with_pillow(
 ) -> Picture:
     frames = getattr(image, "n_frames", 1)
     decode.check_header(image.size, 1 if kind == "JPEG" else frames, max_megapixels)
-    lossless = _webp_is_lossless(file) if kind == "WEBP" else kind not in ("JPEG", "AVIF")
+    lossless = _is_lossless(kind, file, head)
     picture = replace(from_pil(image), format=kind, lossless=lossless)
     if kind == "PNG":
         from restore_cli.images import png
@@ -106,10 +106,14 @@ def _read_with_pillow(
     return picture
 
 
-def _webp_is_lossless(file: BinaryIO) -> bool:
+def _is_lossless(kind: str, file: BinaryIO, head: bytes) -> bool:
+    if kind == "AVIF":  # only lossless files store RGB instead of YUV
+        return (at := head.find(b"colrnclx")) > 0 and head[at + 12 : at + 14] == b"\0\0"
+    if kind != "WEBP":
+        return kind != "JPEG"
     file.seek(12)
     while True:
-        kind, length = struct.unpack("<4sI", file.read(8))
-        if kind in (b"VP8L", b"VP8 "):
-            return bool(kind == b"VP8L")
+        chunk, length = struct.unpack("<4sI", file.read(8))
+        if chunk in (b"VP8L", b"VP8 "):
+            return bool(chunk == b"VP8L")
         file.seek(length + length % 2, os.SEEK_CUR)

@@ -63,6 +63,16 @@ def encode(
     picture: Picture, file: BinaryIO, kind: str, *, quality: int | None = None
 ) -> tuple[str, ...]:
     check_size(picture, kind)
+    try:
+        return _encode(picture, file, kind, quality)
+    except (ImageError, OSError, MemoryError):
+        raise
+    except Exception as error:  # odd metadata trips the encoders in many ways
+        raise ImageError(f"cannot be written as {kind} ({reason(error)})") from error
+
+
+def _encode(picture: Picture, file: BinaryIO, kind: str, quality: int | None) -> tuple[str, ...]:
+    exact = picture.lossless and quality is None and picture.format == kind
     picture = _fit_metadata(_fit_pixels(replace(picture, notes=()), kind), kind)
     if kind == "PNG":
         from restore_cli.images import png
@@ -73,8 +83,12 @@ def encode(
 
         tiff.write(picture, file)
     elif kind == "HEIF":
-        heif.write(picture, file, quality or DEFAULT_QUALITY)
+        heif.write(picture, file, None if exact else quality or DEFAULT_QUALITY)
+        if picture.alpha is not None and not exact:
+            picture = picture.noting("HEIF compresses alpha with loss")
     else:
+        if kind == "AVIF" and exact:
+            picture, quality = picture.noting("AVIF is written almost, not quite, losslessly"), 100
         _bare_pil(picture.pixels).save(file, kind, **_pillow_options(picture, kind, quality))
     return picture.notes
 
@@ -103,7 +117,7 @@ def _fit_pixels(picture: Picture, kind: str) -> Picture:
         layer = _bare_pil(picture.pixels)
         paper = Image.new(layer.mode[:-1], picture.size, "white")
         paper.paste(layer, mask=layer)
-        picture = replace(picture, pixels=np.atleast_3d(paper))
+        picture = replace(picture, pixels=np.atleast_3d(np.asarray(paper)))
         picture = picture.noting(f"{kind} has no transparency, so it was flattened onto white")
     return replace(picture, pixels=np.ascontiguousarray(picture.pixels))
 
@@ -148,4 +162,6 @@ def _pillow_options(picture: Picture, kind: str, quality: int | None) -> dict[st
         options |= {"lossless": True, "exact": True, "quality": 25, "method": 2}  # here: effort
     elif kind == "AVIF":
         options["subsampling"] = "4:0:0" if picture.colour.shape[2] == 1 else "4:4:4"
+        if picture.alpha is not None:
+            options["advanced"] = {"alpha:lossless": "1"}
     return options
