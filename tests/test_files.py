@@ -254,3 +254,9 @@ def test_lossless_avif_is_noted(restore):
     Path("a.avif").write_bytes(imagecodecs.avif_encode(photo(), level=100))
     assert "losslessly" in restore("denoise", "a.avif", "--strength", 0, "-o", "b.avif").err
     assert decibels(pixels_of("b.avif"), photo()) > 48
+
+
+def test_exif_tags_keep_their_standard_types(restore):
+    restore("denoise", FILES / "camera_landscape.jpg", "-o", "a.jpg")
+    components_as_undefined = (b"\x91\x01\x00\x07", b"\x01\x91\x07\x00")
+    assert any(entry in Path("a.jpg").read_bytes() for entry in components_as_undefined)

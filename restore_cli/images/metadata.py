@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from PIL import Image
+from PIL import Image, TiffTags
 from PIL.ExifTags import IFD, Base
 
 XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))([1-8])""")
@@ -19,9 +19,28 @@ DESCRIPTIVE_TAGS = {
     *(Base.DocumentName, Base.ImageDescription, Base.Make, Base.Model, Base.PageName),
     *(Base.Software, Base.DateTime, Base.Artist, Base.HostComputer, Base.Copyright),
     *(Base.WhitePoint, Base.PrimaryChromaticities, Base.Rating, Base.RatingPercent),
+    Base.YCbCrPositioning,
     *(Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject),
     *(33550, 33922, 34264, 34735, 34736, 34737),  # GeoTIFF
 }
+
+# Pillow guesses the type of a tag that it does not know, and strict readers then skip the tag.
+STANDARD_TYPES = {
+    TiffTags.UNDEFINED: (
+        *(Base.ComponentsConfiguration, Base.MakerNote, Base.UserComment, Base.FileSource),
+        *(Base.SceneType, Base.CFAPattern),
+    ),
+    TiffTags.SIGNED_RATIONAL: (
+        Base.ShutterSpeedValue,
+        Base.BrightnessValue,
+        Base.ExposureBiasValue,
+    ),
+}
+for _type, _tags in STANDARD_TYPES.items():
+    for _tag in _tags:
+        TiffTags.TAGS_V2_GROUPS[IFD.Exif].setdefault(
+            _tag, TiffTags.TagInfo(_tag, _tag.name, _type, 1)
+        )
 
 
 @dataclass(frozen=True)
