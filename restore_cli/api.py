@@ -12,7 +12,7 @@ from PIL import Image
 from restore_cli import catalog, images, machine, tasks, tiling
 from restore_cli.catalog import Entry
 from restore_cli.engine import Engine, choose_device
-from restore_cli.errors import DownloadError, ImageError, UsageError
+from restore_cli.errors import CheckpointError, DownloadError, ImageError, UsageError
 from restore_cli.events import Listener
 from restore_cli.images import Picture, feed
 from restore_cli.models.base import SceneNetwork
@@ -74,7 +74,11 @@ def open_entry(entry: Entry, listener: Listener, *, offline: bool) -> Checkpoint
     def read(path: Path) -> Checkpoint:
         return checkpoint.load(path, entry.arch, entry.config)
 
-    return read(store.fetch(entry, listener, offline=offline, check=read))
+    path = store.fetch(entry, listener, offline=offline, check=read)
+    try:
+        return read(path)
+    except CheckpointError as error:
+        raise CheckpointError(f"{error}{store.advice(entry)}") from error
 
 
 class Restorer:

@@ -14,6 +14,7 @@ DAMAGED = {"input", "inputs", "inputc", "source", "lq", "degraded", "noisy", "no
 DAMAGED |= {"blur", "blurry", "blurred", "hazy", "haze", "rain", "rainy"}
 CLEAN = {"target", "targets", "gt", "groundtruth", "ground_truth", "hq", "clean", "mean"}
 CLEAN |= {"sharp", "clear", "norain"}
+MARKS = DAMAGED | CLEAN
 RAIN_LAYERS = ("rainregion", "rainstreak")  # by-products that Rain100L ships beside its inputs
 
 Key = tuple[str, ...]
@@ -41,18 +42,19 @@ def pictures(folder: Path) -> list[str]:
     return names
 
 
-def find(folder: Path, *, damaged: set[str] = DAMAGED, clean: set[str] = CLEAN) -> list[Pair]:
+def find(folder: Path) -> list[Pair]:
     """The pairs below `folder`, or its pictures with no input if it is not a paired set."""
     names = [PurePosixPath(name) for name in pictures(folder)]
     sides: dict[bool, list[_File]] = {False: [], True: []}
     for name in names:
         folders = name.parent.parts
-        marked = [part for part in folders if part.lower() in damaged | clean][-1:]
-        words = marked or [word for word in _words(name.stem) if word in damaged | clean][-1:]
+        marked = [part for part in folders if part.lower() in MARKS][-1:]
+        words = marked or [word for word in _words(name.stem) if word in MARKS][-1:]
         if words and not name.stem.lower().startswith(RAIN_LAYERS):
             rest = tuple(part for part in folders if part not in marked)
-            sides[words[0].lower() in clean].append(_File(rest, name.stem, folder / name))
-    if sides[False] and sides[True]:
+            sides[words[0].lower() in CLEAN].append(_File(rest, name.stem, folder / name))
+    # A few photos that happen to be called "rain" and "clear" do not make a paired set.
+    if all(sides.values()) and 4 * sum(map(len, sides.values())) >= len(names):
         return _match(sides[False], sides[True])
     return [Pair(str(name.with_suffix("")), None, folder / name) for name in names]
 
@@ -93,7 +95,7 @@ def _words(stem: str) -> list[str]:
 
 
 def _unmarked(file: _File) -> Key:
-    return tuple(word for word in _words(file.stem) if word not in DAMAGED | CLEAN)
+    return tuple(word for word in _words(file.stem) if word not in MARKS)
 
 
 def _match(inputs: list[_File], targets: list[_File]) -> list[Pair]:

@@ -102,6 +102,9 @@ def train(
         trainer = prepare(
             recipe, output, display, device=device, overwrite=overwrite, offline=offline
         )
+        if not quiet:
+            clean, paired = map(len, trainer.samples.training)
+            display.note(f"Training on {clean} clean photos and {paired} pairs.")
         if trainer.status.step:
             display.note(f"Resuming at step {trainer.status.step}.")
         status = trainer.run(on_step)

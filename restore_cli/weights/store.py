@@ -73,9 +73,8 @@ def verify(entry: Entry, check: Callable[[Path], object] = container) -> str:
     digest = sha256(entry.path)
     expected = entry.sha256 or _remembered(entry).get("sha256")
     if expected and digest != expected.lower():
-        advice = "" if entry.folder else f" Run 'restore models remove {entry}' to get it anew."
         raise CheckpointError(
-            f"{entry.path} has the SHA-256 {digest[:12]}, not {expected[:12]}.{advice}"
+            f"{entry.path} has the SHA-256 {digest[:12]}, not {expected[:12]}.{advice(entry)}"
         )
     if not expected:
         check(entry.path)
@@ -83,6 +82,11 @@ def verify(entry: Entry, check: Callable[[Path], object] = container) -> str:
     if entry.sha256:
         return "matches the catalogue's SHA-256"
     return "matches the first copy's SHA-256" if expected else "has no known SHA-256"
+
+
+def advice(entry: Entry) -> str:
+    """The sentence that follows the news of a bad file."""
+    return "" if entry.folder else f" Run 'restore models remove {entry}' to get it anew."
 
 
 def remove(entry: Entry) -> bool:
