@@ -1,5 +1,6 @@
 """One picture's pass: cut into tiles, run, blend. Alpha and metadata go around the network."""
 
+import gc
 import math
 import threading
 from collections.abc import Callable
@@ -110,6 +111,7 @@ class Pass:
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
+            gc.collect()  # the error's traceback holds the failed attempt's tensors
             plan = self._smaller(plan, height, width)
         if plan.tile_shape != first.tile_shape:
             picture = picture.noting(f"memory ran out, so tiles shrank to {max(plan.tile_shape)}")

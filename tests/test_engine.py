@@ -10,9 +10,10 @@ import reference
 import torch
 from conftest import Scripted, photo, restorer_for
 
-from restore_cli import ImageError, Picture, load, machine, workers
+from restore_cli import ImageError, Picture, load, machine, models, workers
 from restore_cli.engine import devices, precision
 from restore_cli.engine.batching import SharedBatches
+from restore_cli.training.recipe import PRESETS
 
 
 @pytest.fixture
@@ -140,3 +141,10 @@ def test_container_limits_are_respected(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
     assert (machine.free_memory(), machine.cpu_quota()) == (2500, 1)
+
+
+def test_a_broken_dehazer_fails_too():
+    network = models.build(*PRESETS["dehaze"][:2])
+    torch.nn.init.constant_(network.body.down[0].weight, torch.nan)
+    with pytest.raises(ImageError, match="not numbers"):
+        restorer_for(network)(photo())

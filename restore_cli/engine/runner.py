@@ -14,7 +14,7 @@ from restore_cli.engine import devices
 from restore_cli.engine.batching import SharedBatches
 from restore_cli.engine.precision import DTYPES, agreement, is_close_enough, probes
 from restore_cli.errors import ImageError, UsageError, suggest
-from restore_cli.models.base import Block, Network, SceneNetwork, freeze
+from restore_cli.models.base import Block, Network, freeze
 
 GPU_MEMORY_FACTOR = 4  # a GPU works on whole maps, not cells
 
@@ -60,18 +60,18 @@ class Engine:
         return self._forward(batch)
 
     def survey(self, thumbnail: Tensor) -> Tensor:
-        assert isinstance(self.network, SceneNetwork)
-        return self._call(self.network.survey, thumbnail)
+        """A `SceneNetwork`'s maps."""
+        return self._checked(thumbnail, "survey")
 
     def _tick(self, share: float) -> None:
         if on_advance := getattr(self._local, "on_advance", None):
             on_advance(share)
 
-    def _checked(self, batch: Tensor) -> Tensor:
-        result = self._call(self._fast, batch)
+    def _checked(self, batch: Tensor, method: str = "forward") -> Tensor:
+        result = self._call(getattr(self._fast, method), batch)
         for index in (~result.sum((1, 2, 3)).isfinite()).nonzero()[:, 0]:
             if self._fast is not self.network:
-                result[index] = self._call(self.network, batch[index][None])[0]
+                result[index] = self._call(getattr(self.network, method), batch[index][None])[0]
             if not result[index].isfinite().all():
                 raise ImageError("the model returned values that are not numbers, even in fp32")
         return result
