@@ -54,6 +54,12 @@ def train(
     pair_share: Annotated[
         float, Option(min=0, max=1, metavar="X", help="Share of pairs, beside clean photos.")
     ] = Recipe.pair_share,
+    gaussian_share: Annotated[
+        float,
+        Option(
+            min=0, max=1, metavar="X", help="Denoise: share of photos with plain Gaussian noise."
+        ),
+    ] = Recipe.gaussian_share,
     seed: Annotated[int, Option(min=0, metavar="N", help="Of weights and samples.")] = Recipe.seed,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start anew, though the output exists.")
@@ -73,6 +79,8 @@ def train(
     """
     if start and arch != Recipe.arch:
         raise UsageError("--from brings its own architecture; leave --arch out.")
+    if gaussian_share and task != "denoise":
+        raise UsageError("--gaussian-share is for denoise only.")
     from restore_cli.jobs.train import prepare
     from restore_cli.training.loop import Status
 
@@ -90,6 +98,7 @@ def train(
         optimizer=optimizer,
         learning_rate=learning_rate,
         pair_share=pair_share,
+        gaussian_share=gaussian_share,
         seed=seed,
     )
     with Display(quiet=quiet) as display:

@@ -22,6 +22,11 @@ def white(clean: Pixels, rng: Generator, channels: int = 3) -> Pixels:
     return clean + normal(rng, (*clean.shape[:2], channels)) * np.float32(sigma / 255)
 
 
+def papers(clean: Pixels, rng: Generator) -> Pixels:
+    """Unclipped Gaussian noise, of the strengths that papers measure."""
+    return clean + normal(rng, clean.shape) * np.float32(log_uniform(rng, 12, 52) / 255)
+
+
 def shot(clean: Pixels, rng: Generator) -> Pixels:
     photons = log_uniform(rng, 15, 2000)
     return (rng.poisson(clean * photons) / photons).astype(np.float32)

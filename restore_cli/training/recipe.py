@@ -70,4 +70,6 @@ class Recipe:
     learning_rate: float | None = None
     pair_share: float = 0.15
     """How often a sample is a given pair, when there are clean photos too."""
+    gaussian_share: float = 0.0
+    """How often a clean photo gets nothing but the papers' noise, in place of the broad mix."""
     seed: int = 0

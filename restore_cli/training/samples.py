@@ -10,7 +10,7 @@ from numpy.random import Generator, default_rng
 
 from restore_cli import datasets, images, machine
 from restore_cli.datasets import Pair
-from restore_cli.degrade import SYNTHESES
+from restore_cli.degrade import SYNTHESES, noise
 from restore_cli.degrade.common import Pixels, drawing
 from restore_cli.errors import UsageError
 from restore_cli.training.recipe import Recipe
@@ -81,6 +81,9 @@ class Samples:
             grid = JPEG_BLOCK if rng.random() < 0.75 else 1
             damaged, target = self._cut([pair.input, pair.target], side, rng, grid=grid)
             return damaged, target
+        if self.recipe.gaussian_share and rng.random() < self.recipe.gaussian_share:
+            (patch,) = self._cut([pair.target], side, rng)
+            return noise.papers(patch, rng), patch
         side += 2 * self.synthesis.margin
         if rng.random() < 0.015 and not self.synthesis.whole_scene:
             return self.synthesis.damage(drawing(rng, side), rng)
