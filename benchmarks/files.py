@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import NamedTuple
 
@@ -102,11 +103,9 @@ def neighbours() -> None:
 def folder() -> None:
     restorer, pixels = restore_cli.load("denoise"), picture(864, 576)
     restorer(pixels)
-    started = time.perf_counter()
-    for _ in range(40):
-        restorer(pixels)
-    inference = (time.perf_counter() - started) / 40 * 1000
+    before = timeit.timeit(lambda: restorer(pixels), number=25)
     seconds = timed(*denoise(copies(jpeg("half.jpg", 864, 576), "halves", 1000))).seconds
+    inference = (before + timeit.timeit(lambda: restorer(pixels), number=25)) / 50 * 1000
     row("1,000 JPEGs of 0.5 MP", f"{seconds:.0f} s, {seconds / inference:.2f}x inference alone")
 
 

@@ -2,7 +2,8 @@
 
     python benchmarks/peers.py [lite] [restormer] [uformer] [taylorformer] [deformable]
 
-Each contestant runs in a process of its own. Times are the best of a few warm runs.
+Each contestant runs in a process of its own. A time is the best of a few runs, or a single run
+if that takes over ten seconds.
 """
 
 import argparse
@@ -122,7 +123,7 @@ def compete(race: str, contestant: str, width: int, height: int, folder: Path) -
     run = prepare(race, contestant, picture(width, height), folder)
     times = []
     with torch.no_grad():
-        while len(times) < 2 or (sum(times) < 8 and len(times) < 8):
+        while sum(times) < 3 or (len(times) < 2 and sum(times) < 10):
             started = time.perf_counter()
             result = run()
             times.append(time.perf_counter() - started)

@@ -8,6 +8,7 @@ worker that loses its core only takes fewer pieces.
 import math
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -73,6 +74,11 @@ def stopping_on(stop: threading.Event) -> Iterator[None]:
         _context.stops = outer
 
 
+def _call_if_alive(work: Callable[[], Callable[[], None] | None]) -> None:
+    if function := work():
+        function()
+
+
 def run(
     function: Callable[[Item], Result], items: Sequence[Item], *, at_once: int | None = None
 ) -> list[Result]:
@@ -109,7 +115,10 @@ def run(
             _context.share, _context.stops = outer
 
     inside = _context.share > 0
-    helpers = [pool.submit(drain) for _ in range(width - inside)]
+    # A cancelled helper stays in the pool's queue until a worker is free, which may be minutes
+    # later. It must not keep this call's tensors alive until then.
+    work = weakref.ref(drain)
+    helpers = [pool.submit(_call_if_alive, work) for _ in range(width - inside)]
     try:
         if inside:
             drain()

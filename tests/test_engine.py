@@ -1,6 +1,7 @@
 import json
 import threading
 import time
+import weakref
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 
@@ -121,6 +122,22 @@ def test_workers_nest_and_leave_the_callers_threads_alone():
     assert nested == [[m * n for m in range(5)] for n in range(4)]
     assert set(workers.run(lambda _: torch.get_num_threads(), range(8))) == {1}
     assert torch.get_num_threads() == before
+
+
+def test_finished_nested_work_is_freed_while_every_worker_is_busy():
+    all_busy = threading.Barrier(workers.count())
+
+    def outer(_):
+        all_busy.wait()
+        tensor = torch.ones(1)
+        watch = weakref.ref(tensor)
+        workers.run(tensor.add, range(4))
+        del tensor
+        freed = watch() is None
+        all_busy.wait()
+        return freed
+
+    assert all(workers.run(outer, range(workers.count())))
 
 
 def test_workers_stop_when_asked():
