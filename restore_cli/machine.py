@@ -55,13 +55,18 @@ def keep_freed_memory() -> None:
         mallopt(top_pad, 64 << 20)  # without it a thread's emptied heap is unmapped at once
 
 
+def release_freed_memory() -> None:
+    """Give back to the system what `keep_freed_memory` has kept so far."""
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
 class PeakMemory:
     """Samples this process's resident memory while the block runs."""
 
     def __enter__(self) -> Self:
         gc.collect()
-        if glibc := _glibc():
-            glibc.malloc_trim(0)  # what earlier work has freed does not count
+        release_freed_memory()  # what earlier work has freed does not count
         self.bytes = 0
         self._done = threading.Event()
         self._sampler = threading.Thread(target=self._sample, daemon=True)

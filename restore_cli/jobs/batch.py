@@ -24,6 +24,7 @@ from restore_cli.pipeline import Crop, plan_for
 
 IN_FLIGHT_BYTES = 1 << 30
 IN_FLIGHT_ON_A_GPU = 8
+LARGE_PICTURE_BYTES = 100 << 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Settings:
     strip_metadata: bool = False
     crop: Crop | None = None
     max_megapixels: float = formats.MAX_MEGAPIXELS
+
+
+def _make_room(picture: Picture) -> None:
+    """Decoder, model and encoder each keep their freed memory; with a huge picture it adds up."""
+    if picture.pixels.nbytes > LARGE_PICTURE_BYTES:
+        machine.release_freed_memory()
 
 
 class Batch:
@@ -78,6 +85,7 @@ class Batch:
             check_size(views[0], self._format(job, views[0]))
         except ImageError as error:
             return partial(Outcome, job, "failed", error=str(error)), 0
+        _make_room(views[0])
         plan = plan_for(self.restorer.engine, self.restorer.options, *views[0].pixels.shape[:2])
         working = math.prod(plan.tile_shape) * plan.together * self.restorer.engine.bytes_per_pixel
         size = 3 * views[0].pixels.nbytes + working * (self.restorer.device == "cpu")
@@ -103,6 +111,7 @@ class Batch:
                 both = replace(picture, pixels=pixels, metadata=picture.metadata.stripped())
                 images.save(both, job.comparison, quality=self.settings.quality)
             views.clear()  # the encoder needs the input's memory
+            _make_room(picture)
             notes = picture.notes + self._write(job, picture)
         except (ImageError, MemoryError) as error:
             return Outcome(job, "failed", error=str(error) or "out of memory")
