@@ -87,7 +87,7 @@ class Lite(Network):
     ) -> None:
         super().__init__()
         self.multiple = self.alignment = 2 ** len(widths)
-        self.overlap = 4 ** len(widths) // 4
+        self.overlap = 4 * self.multiple
 
         def stages(depths: Sequence[int]) -> list[nn.Sequential]:
             return [
