@@ -1,4 +1,4 @@
-"""Denoise, deblur, derain and dehaze pictures.
+"""Denoise, deblur, derain, dehaze and segment pictures.
 
 >>> import restore_cli
 >>> denoise = restore_cli.load("denoise")
@@ -12,10 +12,11 @@ from restore_cli.errors import CheckpointError, DownloadError, ImageError, Resto
 from restore_cli.events import Listener
 
 if TYPE_CHECKING:
-    from restore_cli.api import Restorer, load
+    from restore_cli.api import Restorer, Segmenter, load
     from restore_cli.images import Picture, read, save, to_pil
+    from restore_cli.segmentation import Segmentation
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "CheckpointError",
     "DownloadError",
@@ -24,6 +25,8 @@ __all__ = [
     "Picture",
     "RestoreError",
     "Restorer",
+    "Segmentation",
+    "Segmenter",
     "UsageError",
     "load",
     "read",
@@ -36,5 +39,5 @@ def __getattr__(name: str) -> Any:
     """Names that need torch or Pillow are imported on first use, so that `--help` is quick."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "api" if name in ("Restorer", "load") else "images"
+    module = "api" if name in ("Restorer", "Segmentation", "Segmenter", "load") else "images"
     return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,30 +1,53 @@
 """`load` a model once, then call it on paths, PIL images, arrays or tensors."""
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 from PIL import Image
 
-from restore_cli import catalog, images, machine, tasks, tiling
-from restore_cli.catalog import Entry
+from restore_cli import images, loading, machine, tasks, tiling
 from restore_cli.engine import Engine, choose_device
-from restore_cli.errors import CheckpointError, DownloadError, ImageError, UsageError
+from restore_cli.errors import ImageError, UsageError
 from restore_cli.events import Listener
 from restore_cli.images import Picture, feed
-from restore_cli.models.base import SceneNetwork
+from restore_cli.labelling import Labelling
+from restore_cli.loading import Found
+from restore_cli.models.base import Labeller, SceneNetwork
 from restore_cli.pipeline import Crop, OnProgress, Options, Pass, Result
-from restore_cli.weights import checkpoint, store
-from restore_cli.weights.checkpoint import Checkpoint
+from restore_cli.segmentation import Segmentation
+from restore_cli.weights import store
 
 FilePath = str | os.PathLike[str]
 ARRAY_TYPES = (np.uint8, np.uint16, np.float16, np.float32, np.float64)
+SMALLEST_SCALE, LARGEST_SCALE = 0.25, 2.0
 
 
+@overload
+def load(  # type: ignore[overload-overlap]
+    task: Literal["segment"], model: str | None = None, **options: Any
+) -> "Segmenter": ...
+@overload
 def load(
+    task: str,
+    model: str | None = None,
+    *,
+    weights: FilePath | None = ...,
+    device: str = ...,
+    precision: str = ...,
+    tile: int | None = ...,
+    overlap: int | None = ...,
+    max_memory: int | None = ...,
+    strength: float = ...,
+    prefer_whole: bool = ...,
+    offline: bool = ...,
+    listener: Listener | None = ...,
+) -> "Restorer": ...
+def load(  # type: ignore[misc]
     task: str,
     model: str | None = None,
     *,
@@ -33,75 +56,59 @@ def load(
     precision: str = "auto",
     tile: int | None = None,
     overlap: int | None = None,
+    max_memory: int | None = None,
     strength: float = 1.0,
     prefer_whole: bool = False,
+    scales: Sequence[float] = (1.0,),
+    flip: bool = False,
     offline: bool = False,
     listener: Listener | None = None,
-) -> "Restorer":
+) -> "Restorer | Segmenter":
     """A model by name, or the `weights` in a file, ready to run.
 
     With neither, it is the task's default, or `lite` if the default cannot be downloaded.
-    `prefer_whole` tiles only pictures that do not fit in memory.
+    `prefer_whole` tiles only pictures that do not fit in memory. `max_memory` is in bytes.
+    `scales` and `flip` are for `segment`: the views of a picture whose results are averaged.
     """
-    needs_scene = tasks.find(task).needs_scene
-    if model and weights:
-        raise UsageError("Give a model's name or a weights file, not both.")
+    row = tasks.find(task)
     if not 0 <= strength <= 1:
         raise UsageError(f"Strength {strength:g} must lie between 0 and 1.")
-    where, listener = choose_device(device), listener or Listener()
-    entry = None
-    if weights:
-        path = Path(weights)
-        loaded = checkpoint.load(path)
-    else:
-        entry = catalog.find(task, model)
-        try:
-            loaded = open_entry(entry, listener, offline=offline)
-        except DownloadError as error:
-            if model:
-                raise
-            listener.note(f"Using lite instead. {error}")
-            entry = catalog.find(task, "lite")
-            loaded = open_entry(entry, listener, offline=offline)
-        path = entry.path
-    tiling.check(loaded.network, tile, overlap)
+    if not (scales and all(SMALLEST_SCALE <= scale <= LARGEST_SCALE for scale in scales)):
+        raise UsageError(f"Scales must lie between {SMALLEST_SCALE:g} and {LARGEST_SCALE:g}.")
+    if strength != 1 if row.labels else flip or tuple(scales) != (1,):
+        raise UsageError(f"{task} has no {'strength' if row.labels else 'scales and no flip'}.")
+    where, path = choose_device(device), Path(weights) if weights else None
+    found = loading.find(row, model, path, listener or Listener(), offline=offline)
+    tiling.check(found.network, tile, overlap)
     machine.keep_freed_memory()
-    options = Options(tile, overlap, strength, needs_scene, prefer_whole)
-    return Restorer(loaded, path, entry, where, precision, options)
+    options = Options(tile, overlap, strength, row.needs_scene, prefer_whole)
+    if row.labels:
+        return Segmenter(found, where, precision, options, max_memory, scales=scales, flip=flip)
+    return Restorer(found, where, precision, options, max_memory)
 
 
-def open_entry(entry: Entry, listener: Listener, *, offline: bool) -> Checkpoint:
-    def read(path: Path) -> Checkpoint:
-        return checkpoint.load(path, entry.arch, entry.config)
-
-    path = store.fetch(entry, listener, offline=offline, check=read)
-    try:
-        return read(path)
-    except CheckpointError as error:
-        raise CheckpointError(f"{error}{store.advice(entry)}") from error
-
-
-class Restorer:
+class Model:
     """A loaded model. It may be called from several threads at once."""
 
     def __init__(
         self,
-        loaded: Checkpoint,
-        path: Path,
-        entry: Entry | None,
+        found: Found,
         device: torch.device,
         precision: str,
         options: Options,
+        max_memory: int | None = None,
     ) -> None:
-        self.path, self.entry, self.options = path, entry, options
-        self.name = entry.name if entry else path.name
-        if precision == "auto" and isinstance(loaded.network, SceneNetwork):
+        self.path, self.entry, self.options = found.path, found.entry, options
+        self.name = found.entry.name if found.entry else found.path.name
+        if precision == "auto" and isinstance(found.network, SceneNetwork):
             precision = "fp32"  # its network sees only a thumbnail, so there is nothing to gain
-        self.engine = Engine(loaded.network, device, precision, lambda: self.weights_sha256)
+        self.engine = Engine(
+            found.network, device, precision, lambda: self.weights_sha256, max_memory
+        )
 
     @cached_property
     def weights_sha256(self) -> str:
-        return store.sha256(self.path)
+        return store.known_sha256(self.entry) if self.entry else store.sha256(self.path)
 
     @property
     def device(self) -> str:
@@ -111,6 +118,24 @@ class Restorer:
     def precision(self) -> str:
         return self.engine.precision
 
+
+class Segmenter(Model):
+    def __init__(self, *arguments: Any, scales: Sequence[float], flip: bool) -> None:
+        super().__init__(*arguments)
+        network = self.engine.network
+        assert isinstance(network, Labeller)
+        self.classes = network.classes
+        framing = network.framing.windowed(self.options.tile, self.options.overlap)
+        self.labelling = Labelling(self.engine, framing, scales=scales, flip=flip)
+
+    def __call__(self, image: Any, on_progress: OnProgress | None = None) -> Segmentation:
+        """Takes one image in any form that a `Restorer` does."""
+        picture = _to_picture(image)
+        labels = self.labelling.run(picture, on_progress or (lambda *_: None))
+        return Segmentation(labels, self.classes, self.name, picture)
+
+
+class Restorer(Model):
     @overload
     def __call__(self, image: FilePath | Picture, right: Any = None) -> Picture: ...
     @overload

@@ -25,6 +25,8 @@ class Source:
     """Not the authors' own copy, so it is used unasked only when its hash is known."""
     sha256: str | None = None
     """When the hash is known for this copy only."""
+    file: str | None = None
+    """The name on the Hub, if it is not the entry's."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.url, self.hub, self.drive_folder, self.share_page))) != 1:
@@ -34,14 +36,18 @@ class Source:
 @dataclass(frozen=True)
 class Score:
     dataset: str
-    psnr: float
+    psnr: float | None = None
     ssim: float | None = None
     sigma: float | None = None
+    miou: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.psnr is None) == (self.miou is None):
+            raise ValueError("a score needs either psnr or miou")
 
     def __str__(self) -> str:
-        return f"{self.psnr:.2f} dB on {self.dataset}" + (
-            f", sigma {self.sigma}" * bool(self.sigma)
-        )
+        figure = f"{self.miou:.2f} mIoU" if self.psnr is None else f"{self.psnr:.2f} dB"
+        return f"{figure} on {self.dataset}" + f", sigma {self.sigma}" * bool(self.sigma)
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Entry:
     licence: str = "unknown"
     sources: tuple[Source, ...] = ()
     scores: tuple[Score, ...] = ()
+    needs: str | None = None
+    """The entry of the same task that holds this model's encoder."""
     folder: Path | None = None
     """Where the file lies if it is not downloaded."""
 

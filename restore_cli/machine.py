@@ -32,6 +32,10 @@ def free_memory() -> int:
     return max(0, min(free))
 
 
+def used_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
 def cpu_quota() -> int:
     """The number of cores that the container's quota pays for."""
     quotas = [_words(group / "cpu.max") for group in _groups("")] + [
@@ -78,9 +82,8 @@ class PeakMemory:
         self._sampler.join()
 
     def _sample(self) -> None:
-        process = psutil.Process()
         while not self.bytes or not self._done.wait(0.02):
-            self.bytes = max(self.bytes, process.memory_info().rss)
+            self.bytes = max(self.bytes, used_memory())
 
 
 def _glibc() -> ctypes.CDLL | None:

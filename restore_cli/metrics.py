@@ -1,4 +1,4 @@
-"""PSNR and SSIM of float (H, W, C) arrays with white at 1."""
+"""PSNR and SSIM of float (H, W, C) arrays with white at 1, and IoU of class indices."""
 
 import math
 from functools import partial
@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from restore_cli.errors import ImageError
+from restore_cli.labels import IGNORED
 from restore_cli.protocols import Ssim
 
 IDENTICAL_DB = 100.0
@@ -59,3 +60,26 @@ def _window_mean(x: np.ndarray, kernel: np.ndarray, across_channels: bool) -> np
         channels = np.eye(x.shape[2], dtype=np.float32)
         x = cv2.transform(x, cv2.filter2D(channels, -1, kernel, borderType=cv2.BORDER_REPLICATE))
     return x
+
+
+def confusion(predicted: np.ndarray, truth: np.ndarray, *, count: int) -> np.ndarray:
+    """(count, count + 1) pixel counts, a row for each true class. Ignored pixels are left out, and
+    the last column holds the predictions that are none of the classes."""
+    known = truth != IGNORED
+    cells = truth[known].astype(np.int32) * (count + 1) + np.minimum(predicted[known], count)
+    return np.bincount(cells, minlength=count * (count + 1)).reshape(count, count + 1)
+
+
+def class_iou(counts: np.ndarray) -> list[float | None]:
+    """In percent; None for a class that is neither there nor predicted."""
+    right = counts.diagonal()
+    unions = counts.sum(1) + counts.sum(0)[:-1] - right
+    return [float(100 * a / b) if b else None for a, b in zip(right, unions, strict=True)]
+
+
+def mean_iou(counts: np.ndarray) -> float:
+    return float(np.mean([iou for iou in class_iou(counts) if iou is not None] or 0))
+
+
+def pixel_accuracy(counts: np.ndarray) -> float:
+    return float(100 * counts.trace() / max(1, counts.sum()))

@@ -12,14 +12,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from restore_cli import scene, tiling, workers
-from restore_cli.engine import Engine, free_memory, is_out_of_memory
+from restore_cli.engine import Engine, is_out_of_memory
 from restore_cli.errors import ImageError, UsageError
 from restore_cli.images import Picture, convert_depth, feed
 from restore_cli.models.base import SceneNetwork
 from restore_cli.models.blocks import channels_last, pixels_last
 from restore_cli.tiling import Box, Plan
 
-MEMORY_SHARE = 0.6
+COPIES_HELD = 3  # of a picture: the input, the result, and a decoder's or an encoder's
 SMALL_JOB_BYTES = 32 << 20  # not worth asking the system how much memory is free
 
 Crop = tuple[int, int, int, int]
@@ -45,10 +45,10 @@ class Result:
     Not a number if the model did not run."""
 
 
-def plan_for(engine: Engine, options: Options, height: int, width: int) -> Plan:
-    pixel_bytes = engine.bytes_per_pixel
-    small = height * width * pixel_bytes <= SMALL_JOB_BYTES
-    memory = 2 * SMALL_JOB_BYTES if small else int(free_memory(engine.device) * MEMORY_SHARE)
+def plan_for(engine: Engine, options: Options, picture: Picture) -> Plan:
+    pixel_bytes, (width, height) = engine.bytes_per_pixel, picture.size
+    small = height * width * pixel_bytes <= SMALL_JOB_BYTES and engine.allowance is None
+    memory = 2 * SMALL_JOB_BYTES if small else engine.room(COPIES_HELD * picture.pixels.nbytes)
     return tiling.plan(
         height,
         width,
@@ -100,9 +100,8 @@ class Pass:
             return Result(replace(picture, pixels=picture.pixels.copy()), 0, math.nan)
         if self.network.in_channels == 1 and picture.colour.shape[2] == 3:
             picture = picture.noting("the model is grey, so it ran on each colour channel in turn")
-        height, width = picture.pixels.shape[:2]
         output = picture.pixels.copy()  # before planning, so that its memory is no longer free
-        plan = first = plan_for(self.engine, self.options, height, width)
+        plan = first = plan_for(self.engine, self.options, picture)
         while True:
             try:
                 with torch.inference_mode():
@@ -112,20 +111,20 @@ class Pass:
                 if not is_out_of_memory(error):
                     raise
             gc.collect()  # the error's traceback holds the failed attempt's tensors
-            plan = self._smaller(plan, height, width)
+            plan = self._smaller(plan)
         if plan.tile_shape != first.tile_shape:
             picture = picture.noting(f"memory ran out, so tiles shrank to {max(plan.tile_shape)}")
         change_db = -10 * math.log10(change) if change else math.inf
         return Result(replace(picture, pixels=output), len(plan.boxes), change_db)
 
-    def _smaller(self, plan: Plan, height: int, width: int) -> Plan:
+    def _smaller(self, plan: Plan) -> Plan:
         if plan.together > 1:
             return replace(plan, together=plan.together // 2)
         side, smallest = max(plan.tile_shape), max(tiling.SMALLEST_TILE, self.network.multiple)
         if side <= smallest:
             raise ImageError(f"out of memory, even with tiles of {side} pixels")
         options = replace(self.options, tile=max(smallest, side * 2 // 3))
-        return replace(plan_for(self.engine, options, height, width), together=1)
+        return replace(plan_for(self.engine, options, self.views[0]), together=1)
 
     def _run_plan(self, plan: Plan, output: np.ndarray) -> float:
         """Fill `output`; return the mean squared change."""
@@ -141,29 +140,18 @@ class Pass:
                 done += tiles
                 self.on_progress(min(done, len(boxes)), len(boxes))
 
-        def restore(indices: range) -> float:
-            reported = 0.0
-
-            def on_advance(share: float) -> None:
-                nonlocal reported
-                share = min(share, 1 - reported)
-                reported += share
-                advance(share * len(indices))
-
+        def restore(indices: range, on_advance: Callable[[float], None]) -> float:
             mine = [boxes[index] for index in indices]
             changes = self._changes(mine, plan.tile_shape, on_advance)
             energy = sum(float(change.square().mean()) for change in changes)
             for index, box, change in zip(indices, mine, changes, strict=True):
                 blender.add(index, self._apply(change, box))
-            on_advance(1)
             return energy
 
         advance(0)
         (self.overview,) = workers.run(self._look_at_scene, [plan])
         blender = tiling.Blender(plan, emit)
-        batch, at_once = (plan.together, 2) if self.engine.batches_tiles else (1, plan.together)
-        batches = [range(len(boxes))[i : i + batch] for i in range(0, len(boxes), batch)]
-        return sum(workers.run(restore, batches, at_once=at_once)) / len(boxes)
+        return sum(self.engine.spread(restore, len(boxes), plan.together, advance)) / len(boxes)
 
     def _look_at_scene(self, plan: Plan) -> scene.Overview | None:
         width, height = self.scene_views[0].size

@@ -1,4 +1,4 @@
-"""Gives tiles a view of the whole picture, for damage that is judged from the whole scene."""
+"""Coarse maps of the whole picture, enlarged one part at a time: a scene's haze, or logits."""
 
 import math
 
@@ -25,8 +25,13 @@ class Overview:
 
     def enlarged(self, box: Box) -> Tensor:
         """The part under `box` of the maps enlarged bilinearly to the picture's size."""
-        down, across = map(_interpolation, box, self.shape, self.maps.shape[-2:])
-        return down @ self.maps @ across.T
+        down, near, across = self.factors(box)
+        return down @ near @ across
+
+    def factors(self, box: Box) -> tuple[Tensor, Tensor, Tensor]:
+        """The part of the maps that `enlarged` needs, between the matrices that enlarge it."""
+        (down, rows), (across, columns) = map(_interpolation, box, self.shape, self.maps.shape[-2:])
+        return down, self.maps[..., rows, columns].float(), across.T
 
     def correct(self, change: Tensor, box: Box) -> Tensor:
         """Give a tile's `change` the low frequencies of the maps, which hold the change that the
@@ -37,6 +42,8 @@ class Overview:
         return change + F.interpolate(drift, shape, mode="bilinear")
 
 
-def _interpolation(part: slice, length: int, coarse: int) -> Tensor:
-    position = (torch.arange(part.start, part.stop) + 0.5) * (coarse / length) - 0.5
-    return (1 - (position.clamp(0, coarse - 1)[:, None] - torch.arange(coarse)).abs()).clamp_min(0)
+def _interpolation(part: slice, length: int, coarse: int) -> tuple[Tensor, slice]:
+    centres = torch.arange(part.start, part.stop) + 0.5
+    position = (centres * (coarse / length) - 0.5).clamp(0, coarse - 1)
+    near = slice(math.floor(position[0]), math.ceil(position[-1]) + 1)
+    return (1 - (position[:, None] - torch.arange(near.start, near.stop)).abs()).clamp_min(0), near

@@ -1,4 +1,4 @@
-"""One row per restoration task."""
+"""One row per task."""
 
 from typing import NamedTuple
 
@@ -15,6 +15,8 @@ class Task(NamedTuple):
     """Which model suits which damage: shown in the help, and when a run changes almost nothing."""
     needs_scene: bool = False
     """Whether the damage is judged from the whole picture, so that tiles need a global view."""
+    labels: bool = False
+    """Whether the result is a class for each pixel instead of a picture."""
 
 
 TASKS = {
@@ -56,6 +58,16 @@ TASKS = {
             advice="lite and taylorformer take outdoor haze; taylorformer-indoor takes indoor "
             "haze; taylorformer-dense takes thick fog",
             needs_scene=True,
+        ),
+        Task(
+            "segment",
+            "segmented",
+            "Label each pixel with what it shows.",
+            default="setr",
+            best="setr",
+            advice="setr knows 150 kinds of thing, indoors and out; lite is quick but knows street "
+            "scenes only; setr-cityscapes and setr-pascal-context know those data sets' classes",
+            labels=True,
         ),
     )
 }

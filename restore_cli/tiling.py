@@ -78,6 +78,12 @@ def spans(length: int, *, tile: int, overlap: int, traits: Traits) -> list[slice
     return [slice(start * step, min((start + size) * step, length)) for start in starts]
 
 
+def strided(length: int, window: int, stride: int) -> list[slice]:
+    """Windows a fixed stride apart, the last moved back to end at the edge."""
+    last = max(length - window, 0)
+    return [slice(start, min(start + window, length)) for start in (*range(0, last, stride), last)]
+
+
 def plan(
     height: int,
     width: int,

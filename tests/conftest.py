@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,12 +13,13 @@ from hypothesis import settings
 from PIL import Image
 from skimage import data
 
-from restore_cli import models
+from restore_cli import DownloadError, Listener, catalog, models
 from restore_cli.api import Restorer
 from restore_cli.cli.app import run
+from restore_cli.loading import Found
 from restore_cli.models.base import Network
 from restore_cli.pipeline import Options
-from restore_cli.weights.checkpoint import Checkpoint
+from restore_cli.weights import store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,6 +40,22 @@ def sandbox(tmp_path, monkeypatch):
     monkeypatch.setenv("RESTORE_CACHE", str(tmp_path / ".cache"))
     (tmp_path / ".catalog.toml").write_text("model = []")
     monkeypatch.setenv("RESTORE_CATALOG", str(tmp_path / ".catalog.toml"))
+
+
+@pytest.fixture(scope="session")
+def downloaded_encoder():
+    """Looked for in the user's own cache, before `sandbox` hides that."""
+    try:
+        return store.fetch(catalog.find("segment", "dinov2-small"), Listener(), offline=True)
+    except DownloadError:
+        pytest.skip("needs the DINOv2 encoder: run 'restore models download segment/lite'")
+
+
+@pytest.fixture
+def encoder(downloaded_encoder, sandbox):
+    path = catalog.find("segment", "dinov2-small").path
+    path.parent.mkdir(parents=True)
+    shutil.copyfile(downloaded_encoder, path)
 
 
 class Ran(NamedTuple):
@@ -119,7 +137,5 @@ class Scripted(Network):
 
 
 def restorer_for(network, precision="fp32", **options):
-    loaded = Checkpoint(network, "test", {})
-    return Restorer(
-        loaded, Path(__file__), None, torch.device("cpu"), precision, Options(**options)
-    )
+    found = Found(network, Path(__file__))
+    return Restorer(found, torch.device("cpu"), precision, Options(**options))

@@ -62,7 +62,7 @@ def test_matches_the_original_code(variant, tmp_path):
         square = np.zeros((128, 128, 3), np.uint8)
         square[26:101, 13:114] = stored["input"][:75, :101]
         results["padded_"] = run(square)[26:101, 13:114]
-        results["large_"] = run(reference.blocky_picture(256, 1))
+        results["large_"] = run(reference.blocky_picture(256, 256, 1))
     else:
         results["padded_"] = run(stored["input"][:37, :51])
     for case, result in results.items():

@@ -81,7 +81,6 @@ def test_tiled_lite_leaves_no_seam_in_a_noisy_sky():
     assert decibels(whole, tiled) > 48
 
 
-@pytest.mark.xfail(strict=True, reason="46.8 dB: channel attention pools over each tile alone")
 def test_tiled_lite_agrees_with_the_whole_picture():
     pixels = noisy(half_sky(520, 700))
     whole, tiled = (restore_cli.load("denoise", tile=tile)(pixels) for tile in (0, 256))

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from restore_cli import __version__, tasks
-from restore_cli.cli import bench, models, options, restoring, train
+from restore_cli.cli import bench, models, options, restoring, segment, train
 from restore_cli.cli.display import emit_json, say, table
 from restore_cli.errors import RestoreError, UsageError, reason
 
@@ -29,7 +29,7 @@ def restore(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
-    """Denoise, deblur, derain and dehaze pictures.
+    """Denoise, deblur, derain, dehaze and segment pictures.
 
     Try: restore denoise photo.jpg
     """
@@ -39,7 +39,9 @@ def restore(
 
 
 for _task in tasks.TASKS.values():
-    app.command(_task.name, help=restoring.help_for(_task))(restoring.command_for(_task))
+    if not _task.labels:
+        app.command(_task.name, help=restoring.help_for(_task))(restoring.command_for(_task))
+app.command(help=segment.HELP)(segment.segment)
 app.command()(bench.bench)
 app.command()(train.train)
 app.add_typer(models.app, name="models")

@@ -1,139 +1,204 @@
 """`restore bench`"""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from restore_cli import atomic, datasets, protocols, tasks
-from restore_cli.cli import options
-from restore_cli.cli.display import Display, emit_json, plain, say, table
-from restore_cli.errors import UsageError
+from restore_cli import atomic, datasets, labels, protocols, tasks
+from restore_cli.cli import bench_tables, options
+from restore_cli.cli.display import Display, emit_json, say
+from restore_cli.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from restore_cli.jobs.bench import Case, Report
-    from restore_cli.jobs.reports import Gallery
+    from restore_cli.jobs.bench_masks import MaskReport
+
+Loader = Callable[[], Any]
 
 
-def bench(
-    task: options.TaskName,
+@dataclass(frozen=True)
+class Data:
     dataset: Annotated[
-        Path | None, Argument(metavar="DATASET", help="A folder of pairs, or of clean pictures.")
-    ] = None,
+        Path | None,
+        Argument(metavar="DATASET", help="A folder of pairs, of clean pictures, or with masks."),
+    ] = None
+    input: Annotated[Path | None, Option(metavar="DIR", help="The damaged pictures.")] = None
+    target: Annotated[Path | None, Option(metavar="DIR", help="The clean ones, or masks.")] = None
+    restored: Annotated[
+        list[Path] | None, Option(metavar="DIR", help="Another tool's outputs; may be repeated.")
+    ] = None
+    protocol: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help=f"{', '.join(protocols.PROTOCOLS)}; for segment {', '.join(labels.PUBLISHED)}.",
+        ),
+    ] = None
+
+
+@dataclass(frozen=True)
+class Scoring:
+    sigma: Annotated[
+        float | None,
+        Option(min=0, max=255, metavar="X", help="Add Gaussian noise to clean pictures."),
+    ] = None
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Of that noise.")] = 0
+    channel: Annotated[protocols.Channel | None, Option(help="What is scored.")] = None
+    border: Annotated[
+        int | None, Option(min=0, metavar="N", help="Pixels left out on each side.")
+    ] = None
+    rounded: Annotated[
+        bool | None, Option("--round/--no-round", help="Round results to 8 bits first.")
+    ] = None
+    ssim: Annotated[protocols.Ssim | None, Option(help="SSIM's window.")] = None
+    padding: Annotated[
+        protocols.Padding | None, Option(help="square: centred on black, as Uformer's paper.")
+    ] = None
+
+
+@options.grouped
+def bench(
+    *,
+    task: options.TaskName,
     model: Annotated[list[str] | None, options.model_option("A model; may be repeated.")] = None,
     weights: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A checkpoint on disk; may be repeated.")
     ] = None,
-    restored: Annotated[
-        list[Path] | None, Option(metavar="DIR", help="Another tool's outputs; may be repeated.")
-    ] = None,
-    input: Annotated[Path | None, Option(metavar="DIR", help="The damaged pictures.")] = None,
-    target: Annotated[Path | None, Option(metavar="DIR", help="The clean pictures.")] = None,
-    sigma: Annotated[
-        float | None,
-        Option(min=0, max=255, metavar="X", help="Add Gaussian noise to clean pictures."),
-    ] = None,
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Of that noise.")] = 0,
-    protocol: Annotated[
-        str | None,
-        Option(metavar="NAME", help=f"{', '.join(protocols.PROTOCOLS)}. Default: the task's."),
-    ] = None,
-    channel: Annotated[protocols.Channel | None, Option(help="What is scored.")] = None,
-    border: Annotated[
-        int | None, Option(min=0, metavar="N", help="Pixels left out on each side.")
-    ] = None,
-    rounded: Annotated[
-        bool | None, Option("--round/--no-round", help="Round results to 8 bits first.")
-    ] = None,
-    ssim: Annotated[protocols.Ssim | None, Option(help="SSIM's window.")] = None,
-    padding: Annotated[
-        protocols.Padding | None, Option(help="square: centred on black, as Uformer's paper.")
-    ] = None,
+    data: Data,
+    scoring: Scoring,
+    views: options.Views,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write each picture's scores.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write a web page.")] = None,
     min_psnr: Annotated[
         float | None, Option(metavar="X", help="Exit with 1 if a mean PSNR is lower.")
     ] = None,
-    tile: options.Tile = None,
-    overlap: options.Overlap = None,
-    device: options.Device = "auto",
-    precision: options.Precision = "auto",
-    offline: options.Offline = False,
-    json: options.Json = False,
-    quiet: options.Quiet = False,
+    min_miou: Annotated[
+        float | None, Option(metavar="X", help="Exit with 1 if an mIoU is lower.")
+    ] = None,
+    running: options.Running,
 ) -> None:
-    """Measure PSNR and SSIM on a data set.
+    """Measure PSNR and SSIM, or mIoU, on a data set.
 
     \b
     Examples:
       restore bench derain Rain100L -m lite -m restormer --html report.html
       restore bench denoise CBSD68 --sigma 25
       restore bench deblur GoPro/test --restored other_tool/
+      restore bench segment CamVid/test -m lite
     """
     from restore_cli import catalog
     from restore_cli.jobs import reports
-    from restore_cli.jobs.bench import Bench, published_score
 
     row = tasks.find(task)
-    rules = protocols.choose(
-        task,
-        protocol,
-        channel=channel,
-        border=border,
-        rounded=rounded,
-        ssim=ssim,
-        padding=padding,
-        sigma=sigma,
-        seed=seed,
-    )
-    names = model or ([] if weights or restored else [row.default])
+    for_pictures = asdict(scoring) | {
+        "seed": scoring.seed or None,
+        "html": html,
+        "min_psnr": min_psnr,
+    }
+    for_masks = {name: on or None for name, on in asdict(views).items()} | {"min_miou": min_miou}
+    for name, value in (for_pictures if row.labels else for_masks).items():
+        if value is not None:
+            flag = "round" if name == "rounded" else name.replace("_", "-")
+            raise UsageError(f"--{flag} is not for {task}.")
+    names = model or ([] if weights or data.restored else [row.default])
     wanted: list[dict[str, Any]] = [{"model": catalog.find(task, name).name} for name in names]
     wanted += [{"weights": path} for path in weights or ()]
-    folder, pairs = _find_pairs(dataset, input, target, sigma, needs_inputs=bool(wanted))
-    suffixes = [other.suffix for other in tasks.TASKS.values()]
-    outputs = {path: datasets.locate(path, pairs, suffixes) for path in restored or ()}
+    common = {**running.for_loading(), **views.for_loading(), "device": running.device}
     for path in filter(None, (csv, html)):
         if obstacle := "it is a folder" if path.is_dir() else atomic.obstacle(path):
             raise UsageError(f"Cannot write {path}: {obstacle}.")
 
-    job, results, galleries = Bench(task, pairs, rules), [], []
-    with Display(quiet=quiet or json) as display:
+    with Display(quiet=running.quiet or running.json) as display:
 
-        def watcher(name: str) -> "Callable[[Case], None]":
-            galleries.append(reports.Gallery())
-            return _watcher(display, name, len(pairs), galleries[-1] if html else None)
-
-        for choice in wanted:
+        def load(choice: dict[str, Any]) -> Any:
             from restore_cli import api
 
-            restorer = api.load(
-                task,
-                **choice,
-                device=device,
-                precision=precision,
-                tile=tile,
-                overlap=overlap,
-                prefer_whole=True,
-                offline=offline,
-                listener=display,
-            )
-            results.append(job.score_model(restorer, watcher(restorer.name)))
-            if restorer.entry:
-                results[-1].published = published_score(restorer.entry.scores, folder, sigma)
-            del restorer  # its memory must not count towards the next model's peak
-        results += [job.score_files(str(p), files, watcher(str(p))) for p, files in outputs.items()]
+            return api.load(task, **choice, **common, prefer_whole=True, listener=display)
 
+        loaders = [partial(load, choice) for choice in wanted]
+        results: Any = (
+            _score_masks(data, loaders, display)
+            if row.labels
+            else _score_pictures(task, data, scoring, loaders, display, html)
+        )
     if csv:
         atomic.write_text(csv, reports.as_csv(results))
+    if running.json:
+        for report in results:
+            emit_json(report.as_json())
+    else:
+        (bench_tables.show_masks if row.labels else bench_tables.show_pictures)(results)
+    key, unit, least = ("miou", "mIoU", min_miou) if row.labels else ("psnr", "dB", min_psnr)
+    low = [report for report in results if least is not None and not report.mean[key] >= least]
+    for report in low:
+        say(f"{report.model}: {report.mean[key]:.3f} {unit} is below --min-{key} {least:g}.")
+    raise typer.Exit(int(bool(low)))
+
+
+def _score_pictures(
+    task: str,
+    data: Data,
+    scoring: Scoring,
+    loaders: Sequence[Loader],
+    display: Display,
+    html: Path | None,
+) -> "list[Report]":
+    from restore_cli.jobs import reports
+    from restore_cli.jobs.bench import Bench, published_score
+
+    rules = protocols.choose(task, data.protocol, **asdict(scoring))
+    folder, pairs = _find_pairs(
+        data.dataset, data.input, data.target, scoring.sigma, needs_inputs=bool(loaders)
+    )
+    suffixes = [other.suffix for other in tasks.TASKS.values()]
+    outputs = {path: datasets.locate(path, pairs, suffixes) for path in data.restored or ()}
+    job, results, galleries = Bench(task, pairs, rules), [], []
+
+    def watcher(name: str) -> "Callable[[Case], None]":
+        galleries.append(gallery := reports.Gallery())
+        count = _counter(display, name, len(pairs))
+
+        def on_case(case: "Case") -> None:
+            count()
+            if html:
+                gallery.add(case)
+
+        return on_case
+
+    for load in loaders:
+        restorer = load()
+        results.append(job.score_model(restorer, watcher(restorer.name)))
+        if restorer.entry:
+            results[-1].published = published_score(restorer.entry.scores, folder, scoring.sigma)
+        del restorer  # its memory must not count towards the next model's peak
+    results += [job.score_files(str(p), files, watcher(str(p))) for p, files in outputs.items()]
     if html:
         atomic.write_text(html, reports.as_html(folder.resolve().name, results, galleries))
-    _show(results, json=json)
-    low = [r for r in results if min_psnr is not None and not r.mean["psnr"] >= min_psnr]
-    for report in low:
-        say(f"{report.model}: {report.mean['psnr']:.3f} dB is below --min-psnr {min_psnr:g}.")
-    raise typer.Exit(int(bool(low)))
+    return results
+
+
+def _score_masks(data: Data, loaders: Sequence[Loader], display: Display) -> "list[MaskReport]":
+    from restore_cli import annotations
+    from restore_cli.jobs.bench import published_score
+    from restore_cli.jobs.bench_masks import MaskBench
+
+    if (name := data.protocol) and name not in labels.PUBLISHED:
+        raise UsageError(f"There is no protocol '{name}'. {suggest(name, labels.PUBLISHED)}")
+    found = annotations.find(data.dataset, data.input, data.target)
+    job, results = MaskBench(found, labels.published(name) if name else None), []
+    counter = partial(_counter, display, total=len(found.pairs))
+    for load in loaders:
+        segmenter = load()
+        results.append(job.score_model(segmenter, counter(segmenter.name)))
+        if segmenter.entry:
+            results[-1].published = published_score(segmenter.entry.scores, found.folder, None)
+        del segmenter
+    return results + [job.score_files(path, counter(str(path))) for path in data.restored or ()]
 
 
 def _find_pairs(
@@ -160,43 +225,13 @@ def _find_pairs(
     return folder, pairs
 
 
-def _watcher(
-    display: Display, name: str, total: int, gallery: "Gallery | None"
-) -> "Callable[[Case], None]":
-    counter = iter(range(1, total + 1))
-    display.progress(f"Scoring {name}", 0, f"0 of {total}")
+def _counter(display: Display, name: str, total: int) -> Callable[[], None]:
+    """A function to call after each picture."""
+    steps = iter(range(total + 1))
 
-    def on_case(case: "Case") -> None:
-        done = next(counter)
+    def count() -> None:
+        done = next(steps)
         display.progress(f"Scoring {name}", done / total, f"{done} of {total}")
-        if gallery:
-            gallery.add(case)
 
-    return on_case
-
-
-def _show(results: Sequence["Report"], *, json: bool) -> None:
-    if json:
-        for report in results:
-            emit_json(report.as_json())
-        return
-
-    def cells(report: "Report") -> list[object]:
-        published = report.published and report.published.psnr
-        values = [*report.mean.values(), published, report.seconds_per_megapixel]
-        figures = (x and f"{x:.{n}f}" for x, n in zip(values, (2, 4, 2, 4, 2, 2), strict=True))
-        return [report.model, *figures, report.peak_memory_mb]
-
-    header = ("Model", "PSNR", "SSIM", "Input PSNR", "Input SSIM", "Published", "s/MP", "Peak MB")
-    table(header, map(cells, results))
-    print(f"\n{len(results[0].rows)} pictures; protocol {results[0].protocol}")
-    for report in results:
-        facts = report.remarks
-        if report.weights_sha256:
-            facts.insert(
-                0, f"{report.device}, {report.precision}, weights {report.weights_sha256[:12]}"
-            )
-        if report.published:
-            facts.append(f"published for the whole of {report.published.dataset}")
-        if facts:
-            print(plain(f"{report.model}: {'; '.join(facts)}"))
+    count()
+    return count

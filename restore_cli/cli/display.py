@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from restore_cli.events import Listener
 
@@ -27,11 +27,13 @@ def say(message: object) -> None:
     print(plain(message), file=sys.stderr, flush=True)
 
 
-def emit_json(record: Any) -> None:
-    print(json.dumps(record, allow_nan=False), flush=True)
+def emit_json(record: Any, file: TextIO | None = None) -> None:
+    print(json.dumps(record, allow_nan=False), file=file, flush=True)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
+def table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1, stderr: bool = False
+) -> None:
     """The first `left` columns hold words; the others, numbers."""
     from rich.console import Console
     from rich.table import Table
@@ -39,10 +41,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: int 
 
     grid = Table(box=None, pad_edge=False, show_header=any(header))
     for index, title in enumerate(header):
-        grid.add_column(title, justify="left" if index < left else "right", overflow="fold")
+        grid.add_column(
+            Text(plain(title)), justify="left" if index < left else "right", overflow="fold"
+        )
     for row in rows:
         grid.add_row(*(Text("-" if cell is None else plain(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(grid)
+    file = sys.stderr if stderr else sys.stdout
+    Console(file=file, width=None if file.isatty() else 1000).print(grid)
 
 
 def duration(seconds: float) -> str:

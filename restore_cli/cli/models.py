@@ -78,6 +78,8 @@ def info(names: Names = None, json: options.Json = False) -> None:
             ("Size", _size(entry)),
             ("File", f"{entry.path}" + " (not downloaded)" * (not entry.path.exists())),
         ]
+        if entry.needs:
+            rows.append(("Also needs", f"{entry.task}/{entry.needs}"))
         if not entry.builtin:
             rows.append(("SHA-256", entry.sha256 or "unknown; the first download's is remembered"))
         rows += [("Published", str(score)) for score in entry.scores]
@@ -95,10 +97,13 @@ def download(
     quiet: options.Quiet = False,
 ) -> None:
     """Fetch models ahead of their first use."""
+    from restore_cli import catalog
     from restore_cli.weights import store
 
     def fetch(entry: "Entry") -> str:
         with Display(quiet=quiet) as display:
+            if entry.needs:
+                store.fetch(catalog.find(entry.task, entry.needs), display, offline=offline)
             return str(store.fetch(entry, display, offline=offline))
 
     _each(_published() if all else _resolve(names), fetch)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from restore_cli import tasks
 from restore_cli.cli import options
 from restore_cli.cli.display import Display, duration
 from restore_cli.errors import UsageError
@@ -17,7 +18,7 @@ def train(
     task: options.TaskName,
     data: Annotated[
         list[Path],
-        Option(metavar="DIR", help="Pairs, or clean photos to be damaged; may be repeated."),
+        Option(metavar="DIR", help="Pairs, clean photos, or pictures and masks; may be repeated."),
     ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The .safetensors file to write.")
@@ -64,7 +65,7 @@ def train(
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start anew, though the output exists.")
     ] = False,
-    device: options.Device = "auto",
+    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda[:N] or mps.")] = "auto",
     offline: options.Offline = False,
     quiet: options.Quiet = False,
 ) -> None:
@@ -76,11 +77,16 @@ def train(
     Examples:
       restore train denoise --data photos/ -o mine.safetensors --minutes 30
       restore train derain --data pairs/ --from lite -o mine.safetensors
+      restore train segment --data labelled/ -o mine.safetensors
     """
     if start and arch != Recipe.arch:
         raise UsageError("--from brings its own architecture; leave --arch out.")
     if gaussian_share and task != "denoise":
         raise UsageError("--gaussian-share is for denoise only.")
+    labels = tasks.find(task).labels
+    if labels and (loss, pair_share) != (Recipe.loss, Recipe.pair_share):
+        raise UsageError("--loss and --pair-share are not for segment.")
+    unit = "mIoU" if labels else "dB"
     from restore_cli.jobs.train import prepare
     from restore_cli.training.loop import Status
 
@@ -106,19 +112,21 @@ def train(
         def on_step(status: Status, validated: bool) -> None:
             display.progress(f"Training {task}", min(status.done, 1), f"step {status.step}")
             if validated and not quiet:
-                display.note(f"Step {status.step}: {status.psnr:.2f} dB on the held-back pictures")
+                display.note(
+                    f"Step {status.step}: {status.score:.2f} {unit} on the held-back pictures"
+                )
 
         trainer = prepare(
             recipe, output, display, device=device, overwrite=overwrite, offline=offline
         )
         if not quiet:
-            clean, paired = map(len, trainer.samples.training)
-            display.note(f"Training on {clean} clean photos and {paired} pairs.")
+            display.note(f"Training on {trainer.course.summary}.")
         if trainer.status.step:
             display.note(f"Resuming at step {trainer.status.step}.")
         status = trainer.run(on_step)
     if not quiet:
+        before = "" if labels else f"from the input's {status.baseline:.2f} "
         display.note(
-            f"Trained {status.step} steps in {duration(status.seconds)}, from the input's "
-            f"{status.input_psnr:.2f} dB to {status.best_psnr:.2f}: {output}"
+            f"Trained {status.step} steps in {duration(status.seconds)}, "
+            f"{before}to {status.best:.2f} {unit}: {output}"
         )

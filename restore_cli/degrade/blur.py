@@ -16,17 +16,18 @@ from restore_cli.degrade.common import (
     to_linear,
 )
 
-MARGIN = 20
+MARGIN = 30
 PATH_POINTS = 128
 
 
 def shake_path(rng: Generator) -> np.ndarray:
     """A curved path of uneven speed, as complex numbers centred on zero."""
     wander = np.cumsum(rng.normal(size=(2, PATH_POINTS)), axis=1) / np.sqrt(PATH_POINTS)
-    bend = rng.random() ** 2 * 2.5
+    bend = rng.random() ** 3 * 2.5
     heading = rng.uniform(0, 2 * np.pi) + bend * (wander[0] + np.linspace(0, 1, PATH_POINTS))
-    speed = np.exp(wander[1] * rng.uniform(0, 0.7))
-    path = np.cumsum(speed * np.exp(1j * heading)) / speed.sum() * log_uniform(rng, 3, 32)
+    speed = np.exp(wander[1] * rng.random() ** 2 * 0.7)
+    length = rng.uniform(3**0.3, 54**0.3) ** (1 / 0.3)
+    path = np.cumsum(speed * np.exp(1j * heading)) / speed.sum() * length
     return np.asarray(path - path.mean())
 
 
@@ -50,23 +51,25 @@ def damage(clean: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
     """A (blurred, sharp) pair, smaller by `MARGIN` on each side; some are sharp already."""
     inner = np.s_[MARGIN:-MARGIN, MARGIN:-MARGIN]
     kind = rng.random()
-    if kind < 0.08:
+    if kind < 0.06:
         sharp = jpeg(clean[inner], rng, lowest=20) if rng.random() < 0.2 else quantize(clean[inner])
         return sharp, sharp
     if rng.random() < 0.4:  # real lenses and video frames are never as crisp as a reduced photo
         clean = blurred(clean, rng.uniform(0.3, 0.8))
-    if kind < 0.85:
+    if kind < 0.88:
         path = shake_path(rng)
-        elsewhere = path * rng.uniform(0.6, 1.15) * np.exp(1j * rng.normal(0, 0.15))
+        elsewhere = path * rng.uniform(0.75, 1.1) * np.exp(1j * rng.normal(0, 0.1))
         kernels = [path_kernel(path), path_kernel(elsewhere)]
     else:
         radius, softness = log_uniform(rng, 1, 6), rng.uniform(0.3, 1.2)
         kernels = [disc_kernel(radius * scale, softness) for scale in (1, rng.uniform(0.5, 1.2))]
-    light = to_linear(clean)
-    if rng.random() < 0.3:  # clipped highlights were brighter than white, and leave trails
+    is_linear = rng.random() < 0.7  # the rest is blurred after the tone curve, as video frames are
+    light = to_linear(clean) if is_linear else clean
+    if is_linear and rng.random() < 0.3:  # clipped highlights were brighter, and leave trails
         light = light * (1 + np.maximum(light - 0.9, 0) * np.float32(rng.uniform(0, 20)))
     here, there = (cv2.filter2D(light, -1, kernel)[inner] for kernel in kernels)
     blend = smooth_field(rng, here.shape, 2)[..., None] * np.float32(rng.random() < 0.6)
-    soft = from_linear(np.asarray(here + (there - here) * blend, np.float32))
+    soft = np.asarray(here + (there - here) * blend, np.float32)
+    soft = from_linear(soft) if is_linear else soft
     soft = soft + normal(rng, soft.shape) * np.float32(log_uniform(rng, 0.1, 4) / 255)
     return (jpeg(soft, rng, lowest=70) if rng.random() < 0.3 else quantize(soft)), clean[inner]

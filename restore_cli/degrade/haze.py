@@ -4,7 +4,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from restore_cli.degrade.common import Pixels, blurred, grey, log_uniform, quantize, smooth_field
+from restore_cli.degrade.common import Pixels, blurred, grey, quantize, smooth_field
+
+BLUER = np.array([-1, 0, 1])
 
 
 def depth(clean: Pixels, rng: Generator) -> Pixels:
@@ -30,8 +32,8 @@ def depth(clean: Pixels, rng: Generator) -> Pixels:
 
 
 def damage(clean: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
-    """A (hazy, clear) pair of a whole scene; one in eight is clear already."""
-    if rng.random() < 0.5:  # few training photos are as pale as an overcast town
+    """A (hazy, clear) pair of a whole scene; one in twelve is clear already."""
+    if rng.random() < 0.4:  # few training photos are as pale as an overcast town
         clean = clean + (grey(clean) - clean) * np.float32(rng.uniform(0, 0.6))
     if rng.random() < 0.02:
         clean = np.broadcast_to(
@@ -39,13 +41,18 @@ def damage(clean: Pixels, rng: Generator) -> tuple[Pixels, Pixels]:
         )
         clean = np.minimum(clean, 1)
         return clean, clean
-    if rng.random() < 0.11:
+    if rng.random() < 0.06:
         return clean, clean
-    nearest = rng.uniform(0.05, 0.6)
-    distance = nearest + (1 - nearest) * depth(clean, rng)
+    nearest, size = rng.uniform(0.05, 0.7), clean.shape[1::-1]
+    small = cv2.resize(clean, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    distance = nearest + (1 - nearest) * cv2.resize(depth(np.asarray(small), rng), size)
     if rng.random() < 0.2:  # drifting banks
         distance = distance * (0.6 + 0.8 * smooth_field(rng, clean.shape, 4))
-    transmission = np.exp(-log_uniform(rng, 0.3, 2.6) * distance)[..., None]
-    tint = rng.normal(0, 0.035, 3) + rng.normal(0, 0.04) * np.array([-1, 0, 1])
-    airlight = np.minimum(rng.uniform(0.68, 1.02) * (1 + tint * (rng.random() < 0.4)), 1)
+    density = np.full(3, rng.uniform(0.3**0.5, 2.4**0.5) ** 2)
+    airlight = np.full(3, rng.uniform(0.7, 1.02))
+    if rng.random() < 0.45:
+        airlight *= 1 + rng.normal(0, 0.015, 3) + rng.normal(0.03, 0.07) * BLUER
+        density *= 1 + max(0, rng.normal(0, 0.15)) * BLUER  # fine haze scatters more blue
+    transmission = np.exp(-density.astype(np.float32) * distance[..., None])
+    airlight = np.minimum(airlight, 1).astype(np.float32)
     return quantize(clean * transmission + airlight * (1 - transmission)), clean

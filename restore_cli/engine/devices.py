@@ -28,6 +28,11 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(wanted)
 
 
+def choose_devices(names: str) -> list[torch.device]:
+    """Each device of a list with commas, once."""
+    return list(dict.fromkeys(choose_device(name.strip()) for name in names.split(",")))
+
+
 def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -59,6 +64,24 @@ def free_memory(device: torch.device) -> int:
         room = torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
         return min(room, machine.free_memory())
     return machine.free_memory()
+
+
+def limit_memory(device: torch.device, limit: int, network: torch.nn.Module) -> int:
+    """Hold a GPU's allocator to `limit` bytes; return how many of them are still to be had."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(1.0, limit / total), device)
+        used = torch.cuda.memory_allocated(device)
+    elif device.type == "mps":
+        used = torch.mps.current_allocated_memory()
+    else:  # weights that are mapped from their file are not resident yet
+        used = machine.used_memory() + sum(p.nbytes for p in network.parameters())
+    if used >= limit:
+        raise UsageError(
+            f"The memory limit of {limit / 1e6:.0f} MB is too low: "
+            f"{used / 1e6:.0f} MB are taken before the first picture."
+        )
+    return limit - used
 
 
 def is_out_of_memory(error: BaseException) -> bool:

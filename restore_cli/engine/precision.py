@@ -32,7 +32,7 @@ def probes(channels: int) -> Tensor:
 
 def agreement(exact: Tensor, rough: Tensor) -> float:
     """The lowest PSNR between the two over a batch; 0 if `rough` is not finite."""
-    error = (exact.clamp(0, 1) - rough.clamp(0, 1)).square().mean((1, 2, 3)).max()
+    error = (exact - rough).square().mean((1, 2, 3)).max()
     return float(-10 * error.clamp_min(1e-20).log10()) if rough.isfinite().all() else 0.0
 
 

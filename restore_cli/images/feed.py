@@ -28,6 +28,15 @@ def reduced(picture: Picture, height: int, width: int) -> Picture:
     return Picture(small.reshape(height, width, -1))
 
 
+def for_labelling(picture: Picture, height: int, width: int, *, smooth: bool) -> np.ndarray:
+    """Float32 RGB of that size. It is resized in 8 bits, as SETR's protocol has it."""
+    with np.errstate(invalid="ignore"):
+        pixels = convert_depth(picture.pixels, np.uint8)
+    method = cv2.INTER_AREA if smooth and height < len(pixels) else cv2.INTER_LINEAR
+    resized = cv2.resize(pixels, (width, height), interpolation=method).reshape(height, width, -1)
+    return Picture(as_given(Picture(resized), clip=True)).rgb.copy()
+
+
 def has_highlights(pixels: np.ndarray) -> bool:
     """Whether a float array is brighter than white in earnest, not just through unclipped noise."""
     brightest = pixels.max()

@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 from PIL import Image
 
 from restore_cli import formats
@@ -16,20 +17,27 @@ from restore_cli.images import decode, heif, metadata
 from restore_cli.images.picture import Picture
 
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+INDICES = "palette indices"
 PILLOW_FORMATS = ("Jpeg", "Png", "WebP", "Bmp", "Gif", "Avif")
 
 
 def read(
-    source: str | os.PathLike[str] | bytes, *, max_megapixels: float = formats.MAX_MEGAPIXELS
+    source: str | os.PathLike[str] | bytes,
+    *,
+    max_megapixels: float = formats.MAX_MEGAPIXELS,
+    indices: bool = False,
 ) -> Picture:
-    """Decode a file, or a file's bytes. An `ImageError` says why not, without the name."""
+    """Decode a file, or a file's bytes. An `ImageError` says why not, without the name.
+
+    With `indices`, a palette picture comes as its indices instead of its colours.
+    """
     try:
         if isinstance(source, bytes):
-            return _read(io.BytesIO(source), "", max_megapixels)
+            return _read(io.BytesIO(source), "", max_megapixels, indices)
         path = Path(source)
         with path.open("rb") as file:
             seekable = file if file.seekable() else io.BytesIO(file.read())
-            return _read(seekable, path.suffix.lower(), max_megapixels)
+            return _read(seekable, path.suffix.lower(), max_megapixels, indices)
     except ImageError:
         raise
     except MemoryError:
@@ -42,10 +50,10 @@ def read(
         raise ImageError(f"is damaged or truncated ({reason(error)})") from error
 
 
-def read_named(path: str | os.PathLike[str]) -> Picture:
+def read_named(path: str | os.PathLike[str], *, indices: bool = False) -> Picture:
     """`read`, for callers that pass the error on as it is: its message starts with the path."""
     try:
-        return read(path)
+        return read(path, indices=indices)
     except ImageError as error:
         raise ImageError(f"{path}: {error}") from error
 
@@ -60,7 +68,7 @@ def from_pil(image: Image.Image) -> Picture:
     return decode.from_pillow(image, found, orientation=metadata.orientation(exif))
 
 
-def _read(file: BinaryIO, extension: str, max_megapixels: float) -> Picture:
+def _read(file: BinaryIO, extension: str, max_megapixels: float, indices: bool) -> Picture:
     head = file.read(4096)
     file.seek(0)
     if not head:
@@ -78,16 +86,18 @@ def _read(file: BinaryIO, extension: str, max_megapixels: float) -> Picture:
         import_module(f"PIL.{plugin}ImagePlugin")
         opener, accepts = Image.OPEN[plugin.upper()]
         if accepts and accepts(head[:16]) is True:
-            return _read_with_pillow(opener(file, ""), plugin.upper(), file, head, max_megapixels)
+            image = opener(file, "")
+            frames = 1 if plugin == "Jpeg" else getattr(image, "n_frames", 1)
+            decode.check_header(image.size, frames, max_megapixels)
+            if indices and image.mode in ("P", "1"):
+                return Picture(np.array(image, np.uint8)[..., None], format=INDICES)
+            return _read_with_pillow(image, plugin.upper(), file, head)
     what = "a format that cannot be read" if extension in formats.UNSUPPORTED else "not an image"
     raise ImageError(f"is {what} (JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP and GIF are supported)")
 
 
-def _read_with_pillow(
-    image: Any, kind: str, file: BinaryIO, head: bytes, max_megapixels: float
-) -> Picture:
+def _read_with_pillow(image: Any, kind: str, file: BinaryIO, head: bytes) -> Picture:
     frames = getattr(image, "n_frames", 1)
-    decode.check_header(image.size, 1 if kind == "JPEG" else frames, max_megapixels)
     lossless = _is_lossless(kind, file, head)
     picture = replace(from_pil(image), format=kind, lossless=lossless)
     if kind == "PNG":

@@ -1,136 +1,96 @@
-"""Runs a plan: files in, files out, one outcome for each, in order."""
+"""Files in, files out, one outcome per file, in order. A bad file never stops the rest."""
 
-import io
-import math
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from restore_cli import formats, images, machine, workers
-from restore_cli.api import Restorer
+from restore_cli import images, machine, workers
 from restore_cli.errors import ImageError
 from restore_cli.images import Picture
-from restore_cli.images.writing import check_size
+from restore_cli.jobs.handlers import Handler, make_room
 from restore_cli.jobs.plan import STREAM, Job, Outcome
-from restore_cli.pipeline import Crop, plan_for
+from restore_cli.pipeline import COPIES_HELD
 
 IN_FLIGHT_BYTES = 1 << 30
 IN_FLIGHT_ON_A_GPU = 8
-LARGE_PICTURE_BYTES = 100 << 20
 
 
-@dataclass(frozen=True)
-class Settings:
-    format: str | None = None
-    quality: int | None = None
-    strip_metadata: bool = False
-    crop: Crop | None = None
-    max_megapixels: float = formats.MAX_MEGAPIXELS
-
-
-def _make_room(picture: Picture) -> None:
-    """Decoder, model and encoder each keep their freed memory; with a huge picture it adds up."""
-    if picture.pixels.nbytes > LARGE_PICTURE_BYTES:
-        machine.release_freed_memory()
+class _Flight(NamedTuple):
+    outcome: Future[Outcome]
+    size: int
+    handler: Handler
 
 
 class Batch:
-    """The calling thread decodes the next picture while others restore and write earlier ones."""
+    """The calling thread decodes the next picture while others work on and write earlier ones.
+
+    There is a handler for each device, and a picture goes to the one with the least to do.
+    """
 
     def __init__(
-        self, restorer: Restorer, settings: Settings, on_tiles: Callable[[Job, float, int], None]
+        self, handlers: Sequence[Handler], on_tiles: Callable[[Job, float, int], None]
     ) -> None:
-        self.restorer, self.settings, self.on_tiles = restorer, settings, on_tiles
+        self.handlers, self.on_tiles = handlers, on_tiles
         self.stop = threading.Event()
 
     def run(self, jobs: Iterable[Job], on_outcome: Callable[[Outcome], None]) -> None:
-        width = min(workers.count(), 8) + 1 if self.restorer.device == "cpu" else IN_FLIGHT_ON_A_GPU
-        budget = min(IN_FLIGHT_BYTES, machine.free_memory() // 2)
-        flying: deque[tuple[Future[Outcome], int]] = deque()
+        engines = [handler.model.engine for handler in self.handlers]
+        on_cpu = min(workers.count(), 8) + 1
+        width = sum(IN_FLIGHT_ON_A_GPU if engine.batches_tiles else on_cpu for engine in engines)
+        limits = [e.allowance // 2 for e in engines if e.allowance and not e.batches_tiles]
+        budget = min(IN_FLIGHT_BYTES * len(engines), machine.free_memory() // 2, *limits)
+        flying: deque[_Flight] = deque()
 
         def land_until(count: int, room: float) -> None:
             while flying and (
-                len(flying) > count or sum(size for _, size in flying) > room or flying[0][0].done()
+                len(flying) > count
+                or sum(f.size for f in flying) > room
+                or flying[0].outcome.done()
             ):
-                on_outcome(flying.popleft()[0].result())
+                on_outcome(flying.popleft().outcome.result())
 
         with ThreadPoolExecutor(width, thread_name_prefix="restore-file") as pool:
             try:
                 for job in jobs:
-                    work, size = self._open(job)
+                    busy = Counter(f.handler for f in flying if not f.outcome.done())
+                    handler = min(self.handlers, key=busy.__getitem__)
+                    work, size = self._open(job, handler)
                     land_until(width - 1, budget - size)
-                    flying.append((pool.submit(work), size))
+                    flying.append(_Flight(pool.submit(work), size, handler))
+                    if limits:  # the next picture's pixels would count against the limit too
+                        land_until(width, budget)
                 land_until(0, 0)
             finally:
                 self.stop.set()
 
-    def _open(self, job: Job) -> tuple[Callable[[], Outcome], int]:
-        """The rest of the job's work, and the memory that it will take."""
+    def _open(self, job: Job, handler: Handler) -> tuple[Callable[[], Outcome], int]:
+        """The rest of the job's work, and the main memory that it will take."""
         if job.skip or job.error:
             return partial(Outcome.unworked, job), 0
         started = time.perf_counter()
         try:
             source = sys.stdin.buffer.read() if job.input == STREAM else job.input
-            views = [images.read(source, max_megapixels=self.settings.max_megapixels)]
+            views = [images.read(source, max_megapixels=handler.order.max_megapixels)]
             if job.right:
                 views.append(images.read_named(job.right))
-            check_size(views[0], self._format(job, views[0]))
+            make_room(views[0])
+            working = handler.admit(job, views[0])
         except ImageError as error:
             return partial(Outcome, job, "failed", error=str(error)), 0
-        _make_room(views[0])
-        plan = plan_for(self.restorer.engine, self.restorer.options, *views[0].pixels.shape[:2])
-        working = math.prod(plan.tile_shape) * plan.together * self.restorer.engine.bytes_per_pixel
-        size = 3 * views[0].pixels.nbytes + working * (self.restorer.device == "cpu")
-        return partial(self._finish, job, views, time.perf_counter() - started), size
+        size = COPIES_HELD * views[0].pixels.nbytes + working * (handler.model.device == "cpu")
+        return partial(self._finish, job, handler, views, time.perf_counter() - started), size
 
-    def _finish(self, job: Job, views: list[Picture], seconds: float) -> Outcome:
-        started, crop = time.perf_counter() - seconds, self.settings.crop
+    def _finish(self, job: Job, handler: Handler, views: list[Picture], seconds: float) -> Outcome:
+        started = time.perf_counter() - seconds
         try:
             with workers.stopping_on(self.stop):
-                result = self.restorer.restore(
-                    views[0],
-                    right=views[1] if job.right else None,
-                    crop=crop,
-                    on_progress=partial(self.on_tiles, job),
-                )
-            picture = result.picture
-            if self.settings.strip_metadata:
-                picture = replace(picture, metadata=picture.metadata.stripped())
-            if job.comparison:
-                pixels = np.hstack(
-                    [(views[0].crop(*crop) if crop else views[0]).pixels, picture.pixels]
-                )
-                both = replace(picture, pixels=pixels, metadata=picture.metadata.stripped())
-                images.save(both, job.comparison, quality=self.settings.quality)
-            views.clear()  # the encoder needs the input's memory
-            _make_room(picture)
-            notes = picture.notes + self._write(job, picture)
+                outcome = handler.finish(job, views, partial(self.on_tiles, job))
         except (ImageError, MemoryError) as error:
             return Outcome(job, "failed", error=str(error) or "out of memory")
-        return Outcome(job, "ok", time.perf_counter() - started, None, notes, result.change_db)
-
-    def _format(self, job: Job, picture: Picture) -> str:
-        if job.output != STREAM:
-            return formats.format_of(Path(job.output).suffix)
-        if self.settings.format:
-            return formats.format_of(self.settings.format)
-        return picture.format if picture.format and picture.format != "GIF" else "PNG"
-
-    def _write(self, job: Job, picture: Picture) -> tuple[str, ...]:
-        if job.output != STREAM:
-            return images.save(picture, job.output, quality=self.settings.quality)
-        encoded = io.BytesIO()
-        notes = images.encode(
-            picture, encoded, self._format(job, picture), quality=self.settings.quality
-        )
-        sys.stdout.buffer.write(encoded.getbuffer())
-        sys.stdout.buffer.flush()
-        return notes
+        return replace(outcome, seconds=time.perf_counter() - started)

@@ -1,16 +1,31 @@
 """Inputs and options -> which file goes where. Refuses, before any work, what would lose data."""
 
+import hashlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from restore_cli import atomic, formats
 from restore_cli.errors import UsageError, reason
 
 STREAM = "-"
+EXTRAS = {"compare": "{}_compare{}", "overlay": "{}_overlay{}", "legend": "{}.json"}
+"""The files that may go beside an output, from its stem and its extension."""
+
+
+class Shard(NamedTuple):
+    part: int = 0
+    parts: int = 1
+
+    def holds(self, name: str) -> bool:
+        """By the name alone, so that files that come or go move no other to another shard."""
+        if self.parts == 1:
+            return True
+        digest = hashlib.sha256(os.fsencode(name)).digest()
+        return int.from_bytes(digest[:8]) % self.parts == self.part % self.parts
 
 
 @dataclass(slots=True)
@@ -20,9 +35,18 @@ class Job:
     input: str
     output: str
     right: str | None = None
-    comparison: str | None = None
+    extras: tuple[str, ...] = ()
     skip: bool = False
     error: str | None = None
+    ours: bool = True
+    """Whether it is in this run's shard."""
+
+    def extra(self, kind: str) -> str | None:
+        return EXTRAS[kind].format(*os.path.splitext(self.output)) if kind in self.extras else None
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.output, *filter(None, map(self.extra, self.extras))]
 
 
 @dataclass(frozen=True)
@@ -33,6 +57,7 @@ class Outcome:
     error: str | None = None
     notes: tuple[str, ...] = ()
     change_db: float = 0.0
+    classes: list[dict[str, Any]] | None = None
 
     @classmethod
     def unworked(cls, job: Job) -> Self:
@@ -50,9 +75,10 @@ class Request:
     output: str | None = None
     format: str | None = None
     right: str | None = None
-    compare: bool = False
+    extras: tuple[str, ...] = ()
     overwrite: bool = False
     skip_existing: bool = False
+    shard: Shard = Shard()  # noqa: RUF009
 
 
 def read_list(source: str) -> list[str]:
@@ -75,14 +101,12 @@ def make(request: Request) -> list[Job]:
     jobs = _without_repeats(list(_jobs(request)), request)
     if request.output == STREAM and len(jobs) > 1:
         raise UsageError("Only one picture can go to stdout.")
-    if request.compare:
-        for job in jobs:
-            if job.output == STREAM:
-                raise UsageError("--compare needs an output file to go beside.")
-            stem, extension = os.path.splitext(job.output)
-            job.comparison = f"{stem}_compare{extension}"
+    for job in jobs:
+        if request.extras and job.output == STREAM:
+            raise UsageError(f"--{request.extras[-1]} needs an output file to go beside.")
+        job.extras = request.extras
     _check_outputs(jobs, request)
-    return jobs
+    return [job for job in jobs if job.ours]
 
 
 def _jobs(request: Request) -> Iterator[Job]:
@@ -101,7 +125,7 @@ def _jobs(request: Request) -> Iterator[Job]:
             kind = formats.format_of(Path(output).suffix)
             if request.format and formats.format_of(request.format) != kind:
                 raise UsageError(f"--format {request.format} contradicts the name {output}.")
-        yield _file_job(names[0], output, request.right)
+        yield _file_job(names[0], output, request)
     elif request.inputs and names[0] == STREAM:
         if output:
             raise UsageError("stdin has no name to keep; give -o a file name, or -.")
@@ -117,7 +141,7 @@ def _jobs(request: Request) -> Iterator[Job]:
                 target = Path(output, path if keeps_path else path.name)
             else:
                 target = path.parent / f"{path.stem}_{request.suffix}{path.suffix}"
-            yield _file_job(name, _with_format(str(target), request.format), request.right)
+            yield _file_job(name, _with_format(str(target), request.format), request)
 
 
 def _names_a_file(output: str, only_input: str | None) -> bool:
@@ -128,9 +152,11 @@ def _names_a_file(output: str, only_input: str | None) -> bool:
     return extension in formats.WRITABLE or (one_file and extension[1:2].isalpha())
 
 
-def _file_job(name: str, output: str, right: str | None) -> Job:
+def _file_job(name: str, output: str, request: Request) -> Job:
     exists = name == STREAM or os.path.exists(name)
-    return Job(name, output, right, error=None if exists else "no such file or folder")
+    ours = request.shard.holds(Path(name).as_posix())
+    error = None if exists else "no such file or folder"
+    return Job(name, output, request.right, error=error, ours=ours)
 
 
 def _folder_jobs(folder: Path, request: Request, *, alone: bool, keeps_path: bool) -> Iterator[Job]:
@@ -144,7 +170,7 @@ def _folder_jobs(folder: Path, request: Request, *, alone: bool, keeps_path: boo
         empty = False
         output = _with_format(os.path.join(target, name), request.format)
         right = request.right and os.path.join(request.right, name)
-        yield Job(os.path.join(folder, name), output, right)
+        yield Job(os.path.join(folder, name), output, right, ours=request.shard.holds(name))
     if empty:
         yield Job(str(folder), str(target), error="the folder has no pictures")
 
@@ -182,7 +208,7 @@ def _without_repeats(jobs: list[Job], request: Request) -> list[Job]:
     if request.output or not request.skip_existing:
         return list(unique.values())
     made = {place(job.output) for job in jobs if not job.error}
-    made |= {"{}_compare{}".format(*os.path.splitext(name)) for name in made}
+    made |= {form.format(*os.path.splitext(name)) for name in made for form in EXTRAS.values()}
     return [job for key, job in unique.items() if key not in made or job.input == STREAM]
 
 
@@ -202,7 +228,7 @@ def _check_outputs(jobs: list[Job], request: Request) -> None:
     for job in jobs:
         if job.error or job.output == STREAM:
             continue
-        outputs = [name for name in (job.output, job.comparison) if name]
+        outputs = job.outputs
         for name in outputs:
             if (owner := owners.setdefault(place(name), job)) is not job:
                 raise UsageError(f"{owner.input} and {job.input} would both be written to {name}.")
@@ -212,6 +238,8 @@ def _check_outputs(jobs: list[Job], request: Request) -> None:
                 raise UsageError(
                     f"The output {name} is the input {sources[found]}; choose another."
                 )
+        if not job.ours:
+            continue
         job.skip = request.skip_existing and len(present) == len(outputs)
         existing += present
         if (folder := os.path.dirname(job.output)) not in obstacles:

@@ -13,16 +13,19 @@ import numpy as np
 
 from restore_cli import __version__, images
 from restore_cli.jobs.bench import Case, Report, Row
+from restore_cli.jobs.bench_masks import MaskReport
 
 SHOWN = 2
 SHOWN_SIDE = 480
 
 
-def as_csv(reports: Sequence[Report]) -> str:
+def as_csv(reports: Sequence[Report | MaskReport]) -> str:
     text = io.StringIO()
     table = csv.writer(text)
     context = ("weights_sha256", "device", "precision")
-    table.writerow(["model", *(column.name for column in fields(Row)), "protocol", *context])
+    table.writerow(
+        ["model", *(column.name for column in fields(reports[0].rows[0])), "protocol", *context]
+    )
     for report in reports:
         common = [str(report.protocol), *(getattr(report, key) for key in context)]
         for row in report.rows:

@@ -19,8 +19,18 @@ def architectures() -> Iterator[tuple[str, ModuleType]]:
 
 
 def build(arch: str, config: Mapping[str, Any]) -> Network:
+    network: Network = _module(arch).build(**config)
+    return network
+
+
+def rename_keys(arch: str, state: dict[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    """A published file's tensors under our names, which for most networks are the same."""
+    rename = getattr(_module(arch), "rename_keys", None)
+    return rename(state, config) if rename else state
+
+
+def _module(arch: str) -> ModuleType:
     module = next((module for name, module in architectures() if name == arch), None)
     if module is None:
         raise CheckpointError(f"There is no architecture '{arch}' in this version of restore.")
-    network: Network = module.build(**config)
-    return network
+    return module

@@ -1,10 +1,12 @@
 """What every network promises to the engine, the tiler and the trainer."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from restore_cli.labels import Classes
 
 Weights = TypeVar("Weights")
 
@@ -27,6 +29,10 @@ class Network(nn.Module):
     def start(self, image: Tensor) -> Tensor:
         """What the residual is added to."""
         return image
+
+    def visible(self, output: Tensor) -> Tensor:
+        """The output in [0, 1], as far as it matters to the result."""
+        return output.clamp(0, 1)
 
     def prepare(self, image: Tensor) -> Tensor:
         x = pad_to_multiple(image, self.multiple).to(next(self.parameters()).dtype)
@@ -53,6 +59,49 @@ class SceneNetwork(Network):
     def forward(self, image: Tensor) -> Tensor:
         maps = self.survey(F.adaptive_avg_pool2d(image, self.thumbnail_side))
         return self.develop(image, F.interpolate(maps, image.shape[-2:], mode="bilinear"))
+
+
+class DraftingNetwork(Network):
+    """Has a cheap first stage that is worth training by itself before the rest."""
+
+    def draft(self, image: Tensor) -> Tensor:
+        """The first stage's result."""
+        raise NotImplementedError
+
+
+class Framing(NamedTuple):
+    """How a picture is shown to a `Labeller`: as large as fits, through a sliding window."""
+
+    short: int
+    long: int
+    window: int
+    stride: int
+    smooth: bool = False
+    """Whether a reduction averages. SETR's, which its scores depend on, does not."""
+
+    def fit(self, height: int, width: int, scale: float = 1) -> tuple[int, int]:
+        scale *= min(self.short / min(height, width), self.long / max(height, width))
+        return max(1, int(height * scale + 0.5)), max(1, int(width * scale + 0.5))
+
+    def windowed(self, tile: int | None, overlap: int | None) -> "Framing":
+        """With the user's window and overlap. A window of 0 is the whole picture."""
+        window = self.window if tile is None else tile
+        stride = window * self.stride // self.window if overlap is None else window - overlap
+        return self._replace(window=window, stride=max(1, stride))
+
+
+class Labeller(Network):
+    """Gives (B, classes, H, W) logits."""
+
+    classes: Classes
+    framing: Framing
+
+    @property
+    def tile(self) -> int:  # type: ignore[override]
+        return self.framing.window
+
+    def visible(self, output: Tensor) -> Tensor:
+        return output.softmax(1)
 
 
 class Block(nn.Module):

@@ -162,16 +162,20 @@ class ChannelAttention(GlobalAttention):
 
     def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         to_q, to_k, to_v = self.folded()
-        q, k = (summable(tokens(cell.trim(layer(x)))) for layer in (to_q, to_k))
-        gram = self.by_head(q).mT @ self.by_head(k)
-        return (to_v(x),), (gram, (q * q).sum(1), (k * k).sum(1))
+        return (to_v(x),), self.sums(*(tokens(cell.trim(layer(x))) for layer in (to_q, to_k)))
+
+    def sums(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        q, k = summable(q), summable(k)
+        return self.by_head(q).mT @ self.by_head(k), (q * q).sum(1), (k * k).sum(1)
+
+    def weights(self, gram: Tensor, *powers: Tensor) -> Tensor:
+        """(B, heads, C / heads, C / heads): how much each channel takes from each other one."""
+        q_norm, k_norm = (self.by_head(p.clamp_min(1e-24).sqrt()[:, None]) for p in powers)
+        return (gram / q_norm.mT / k_norm * self.temperature.float()).softmax(-1)
 
     def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
-        gram, *powers = sums
-        q_norm, k_norm = (self.by_head(p.clamp_min(1e-24).sqrt()[:, None]) for p in powers)
-        attention = (gram / q_norm.mT / k_norm * self.temperature.float()).softmax(-1)
         project = self.by_head(self.project_out.weight.float().flatten(1)[None])
-        matrix = (project @ attention).transpose(1, 2).flatten(2)
+        matrix = (project @ self.weights(*sums)).transpose(1, 2).flatten(2)
         matrix = matrix.to(self.temperature.dtype)
         return lambda v: mix_channels(v, matrix)
 
@@ -199,10 +203,13 @@ class TransformerBlock(Block):
             lambda cell, piece: self.attn.scan(cell, self.norm1(piece)), x, halo=self.attn.halo
         )
         sums = (torch.stack(parts).float().sum(0) for parts in zip(*shares, strict=True))
-        attend = self.attn.mixer(*sums)
+        return self.finish(self.attn.mixer(*sums), x, *kept)
 
-        def finish(piece: Tensor, *kept: Tensor) -> Tensor:
+    def finish(self, attend: Callable[..., Tensor], x: Tensor, *kept: Tensor) -> Tensor:
+        """Add `attend(*kept)`, then the feed-forward network."""
+
+        def local(piece: Tensor, *kept: Tensor) -> Tensor:
             piece = attend(*kept).add_(piece)
             return self.ffn(self.norm2(piece)).add_(piece)
 
-        return map_cells(finish, x, *kept, halo=1)
+        return map_cells(local, x, *kept, halo=1)

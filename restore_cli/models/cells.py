@@ -15,6 +15,7 @@ from torch import Tensor
 
 from restore_cli import workers
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CELL_SIDE = 64
@@ -45,6 +46,13 @@ class Cell(NamedTuple):
 def is_split(x: Tensor) -> bool:
     """Whether work on `x` is done in pieces, on the workers."""
     return x.is_cpu and not torch.is_grad_enabled()
+
+
+def each(
+    function: Callable[[Item], Result], items: Sequence[Item], *, like: Tensor
+) -> list[Result]:
+    """`map`, on the workers if that is where work on the tensor `like` is done."""
+    return workers.run(function, items) if is_split(like) else list(map(function, items))
 
 
 def _split(x: Tensor, halo: int, side: int, step: int) -> list[Cell]:

@@ -5,6 +5,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -17,9 +18,10 @@ from restore_cli.models.blocks import (
     pixels_last,
     pointwise,
 )
-from restore_cli.models.cells import map_cells
+from restore_cli.models.cells import map_cells, scan_cells
 
 HEAD_WIDTH = 32
+EXPANSION = 2
 CELL_SIDE = 1024  # 3x3 convolutions gain nothing from the cache: cells only occupy idle workers
 
 
@@ -54,6 +56,41 @@ class Upsample(Folding[Tensor]):
         return pixels_last(summed.reshape(len(x), 2 * x.shape[2], 2 * x.shape[3], -1))
 
 
+class NeighbourhoodBlock(TransformerBlock):
+    """Pools its attention over each window and the eight around it instead of the whole map, so
+    that a pixel's result does not depend on where its tile ends."""
+
+    attn: ChannelAttention
+
+    def __init__(self, attention: ChannelAttention, window: int) -> None:
+        super().__init__(attention, norm_bias=True, expansion=EXPANSION)
+        self.window = window
+
+    def forward(self, x: Tensor) -> Tensor:
+        def project(_: object, piece: Tensor) -> tuple[list[Tensor], None]:
+            piece = self.norm1(piece)
+            return [layer(piece) for layer in self.attn.folded()], None
+
+        side, (height, width) = self.window, x.shape[-2:]
+        padding = (0, -width % side, 0, -height % side)
+        grid = {"y": -(-height // side), "x": -(-width // side), "i": side}
+        q, k, v = (
+            rearrange(F.pad(part, padding), "b c (y i) (x j) -> (b y x) (i j) c", **grid)
+            for part in scan_cells(project, x, halo=1)[0]
+        )
+        sums = (_spread(s.float(), grid["y"], grid["x"]) for s in self.attn.sums(q, k))
+        mixed = self.attn.by_head(v) @ self.attn.weights(*sums).mT.to(v.dtype)
+        mixed = rearrange(mixed, "(b y x) h (i j) c -> b (y i) (x j) (h c)", **grid)
+        return self.finish(self.attn.project_out, x, pixels_last(mixed[:, :height, :width]))
+
+
+def _spread(sums: Tensor, rows: int, columns: int) -> Tensor:
+    """Add to each window's sums half of those beside it and a quarter of those at its corners."""
+    grid = F.pad(sums.reshape(-1, rows, columns, sums[0].numel()), (0, 0, 1, 1, 1, 1))
+    grid = grid[:, 1:-1].add(grid[:, 2:] + grid[:, :-2], alpha=0.5)
+    return grid[:, :, 1:-1].add(grid[:, :, 2:] + grid[:, :, :-2], alpha=0.5).reshape(sums.shape)
+
+
 def _reach(stage: nn.Module) -> int:
     return sum(isinstance(layer, nn.Conv2d) for layer in stage.modules())
 
@@ -72,7 +109,8 @@ def _doubling(x: Tensor, skip: Tensor, up: nn.Module, stage: nn.Module) -> Tenso
 
 class Lite(Network):
     """`widths` has one entry per level; `encoder` and `decoder` count the residual blocks of each
-    level but the last, which holds `attention` transformer blocks."""
+    level but the last, which holds `attention` transformer blocks. These pool over the whole
+    map, or around each `window` of that many of their pixels."""
 
     bytes_per_pixel = 400
     tile = 768
@@ -83,6 +121,8 @@ class Lite(Network):
         encoder: Sequence[int],
         decoder: Sequence[int],
         attention: int,
+        window: int | None = None,
+        inputs: int = 3,
         outputs: int = 12,
     ) -> None:
         super().__init__()
@@ -96,12 +136,14 @@ class Lite(Network):
             ]
 
         def block(width: int) -> TransformerBlock:
-            heads = width // HEAD_WIDTH
-            return TransformerBlock(ChannelAttention(width, heads), norm_bias=True, expansion=2)
+            mixing = ChannelAttention(width, width // HEAD_WIDTH)
+            if window:
+                return NeighbourhoodBlock(mixing, window)
+            return TransformerBlock(mixing, norm_bias=True, expansion=EXPANSION)
 
         self.encoder = nn.ModuleList(encoders := stages(encoder))
         self.decoder = nn.ModuleList(decoders := stages(decoder))
-        encoders[0].insert(0, conv(12, widths[0], 3, bias=True))
+        encoders[0].insert(0, conv(4 * inputs, widths[0], 3, bias=True))
         decoders[0].append(tail := conv(widths[0], outputs, 3))
         nn.init.zeros_(tail.weight)  # training starts from the identity
         self.down = nn.ModuleList(nn.Conv2d(a, b, 2, 2, bias=False) for a, b in pairwise(widths))
@@ -109,7 +151,7 @@ class Lite(Network):
         self.bottom = nn.Sequential(*(block(widths[-1]) for _ in range(attention)))
 
     def features(self, x: Tensor) -> Tensor:
-        """(B, 3, H, W) -> (B, outputs, H / 2, W / 2)"""
+        """(B, inputs, H, W) -> (B, outputs, H / 2, W / 2)"""
         downs: list[Any] = [lambda x: F.pixel_unshuffle(x - 0.5, 2), *self.down]
         maps = [x]
         for down, stage in zip(downs, [*self.encoder, nn.Identity()], strict=True):

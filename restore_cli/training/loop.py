@@ -1,4 +1,4 @@
-"""The training loop: cosine decay, growing patches, validation, and a resumable state."""
+"""The training loop: cosine decay, validation, and a resumable state."""
 
 import math
 import time
@@ -7,41 +7,32 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from restore_cli import atomic, workers
 from restore_cli.errors import RestoreError, UsageError
-from restore_cli.models.blocks import pixels_last
-from restore_cli.training.recipe import PRESETS, Recipe
-from restore_cli.training.samples import Sample, Samples
+from restore_cli.training.course import Course
+from restore_cli.training.recipe import Recipe
 from restore_cli.weights import checkpoint
 from restore_cli.weights.checkpoint import Checkpoint
 
-# Progressive learning: from this share of the budget on, the patch side grows by this factor.
-STAGES = ((0.0, 1.0), (0.6, 1.5), (0.85, 2.0))
 WARM_UP_STEPS = 100
 SECONDS_BETWEEN_SAVES = 90
-ERROR_FLOOR = 2e-4  # below this squared error (37 dB), a sample's pull stops growing
 DIVERGED_DB = 15
-
-LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
-    "l1": lambda error: error.abs().mean((1, 2, 3)),
-    "charbonnier": lambda error: (error.square() + 1e-6).sqrt().mean((1, 2, 3)),
-    "psnr": lambda error: (error.square().mean((1, 2, 3)) + ERROR_FLOOR).log(),
-}
 
 
 @dataclass
 class Status:
+    """A resumable state holds these by position."""
+
     step: int = 0
     seconds: float = 0.0
     done: float = 0.0
     """The share of the budget that is spent."""
-    input_psnr: float = 0.0
-    psnr: float = 0.0
-    best_psnr: float = -math.inf
+    baseline: float = 0.0
+    score: float = 0.0
+    best: float = -math.inf
 
 
 def state_path(output: Path) -> Path:
@@ -52,20 +43,17 @@ class Trainer:
     """Keeps the weights with the best validation score in `output`."""
 
     def __init__(
-        self, recipe: Recipe, model: Checkpoint, output: Path, device: torch.device, *, resume: bool
+        self, recipe: Recipe, model: Checkpoint, course: Course, output: Path, *, resume: bool
     ) -> None:
-        self.recipe, self.model, self.output, self.device = recipe, model, output, device
-        self.network = model.network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.recipe, self.model, self.course, self.output = recipe, model, course, output
+        self.network = model.network
         self.parameters = list(self.network.parameters())
-        preset = PRESETS[recipe.task]
-        self.patch, self.batch = recipe.patch or preset.patch, recipe.batch or preset.batch
-        self.samples = Samples(recipe, self.patch)
-        self.validation = self.samples.validation(2 * self.patch)
+        self.device = self.parameters[0].device
         small_and_new = recipe.arch == "lite" and not recipe.start
         self.learning_rate = recipe.learning_rate or (1.5e-3 if small_and_new else 2e-4)
         self.optimizer = self._make_optimizer()
         self.status = Status()
-        if resume and state_path(output).exists():
+        if resume:
             self._resume()
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
@@ -76,13 +64,15 @@ class Trainer:
             from pytorch_optimizer import SOAP
         except ImportError:
             raise UsageError("SOAP needs an extra package: pip install pytorch-optimizer") from None
-        return SOAP(self.parameters, precondition_frequency=20, **settings)
+        return SOAP(
+            self.parameters, precondition_frequency=20, max_precondition_dim=1024, **settings
+        )
 
     def run(self, on_step: Callable[[Status, bool], None]) -> Status:
         """Train to the end of the budget. `on_step` is also told whether it has just validated."""
         recipe, status = self.recipe, self.status
         if not status.step:
-            status.input_psnr = self._score(lambda damaged: damaged)
+            status.baseline = self.course.baseline()
         saved = status.seconds
         while status.done < 1:
             started = time.perf_counter()
@@ -102,14 +92,10 @@ class Trainer:
 
     def _step(self) -> None:
         step, done = self.status.step, self.status.done
-        growth = max(g for start, g in STAGES if done >= start) if self.recipe.progressive else 1
-        batch = self.samples.batch(
-            step, int(self.patch * growth), math.ceil(self.batch / growth**2)
-        )
+        batch = self.course.batch(step, done)
 
-        def gradients(part: Sequence[Sample]) -> Sequence[Tensor]:
-            damaged, target = self._tensors(part)
-            loss = LOSSES[self.recipe.loss](self.network(damaged) - target).sum() / len(batch)
+        def gradients(part: Sequence[Any]) -> Sequence[Tensor]:
+            loss = self.course.loss(part, done) / len(batch)
             return torch.autograd.grad(loss, self.parameters, materialize_grads=True)
 
         parts = min(workers.count(), len(batch)) if self.device.type == "cpu" else 1
@@ -123,37 +109,20 @@ class Trainer:
             group["lr"] = self.learning_rate * decay
         workers.run(lambda optimizer: optimizer.step(), [self.optimizer])
 
-    def _tensors(self, samples: Sequence[Sample]) -> list[Tensor]:
-        sides = (torch.from_numpy(np.stack(side)) for side in zip(*samples, strict=True))
-        batches = [pixels_last(side).to(self.device) for side in sides]
-        return (
-            [b.mean(1, keepdim=True) for b in batches] if self.network.in_channels == 1 else batches
-        )
-
-    def _score(self, restore: Callable[[Tensor], Tensor]) -> float:
-        """Mean PSNR, with the floor that keeps undamaged samples from deciding it."""
-
-        def psnr(sample: Sample) -> float:
-            damaged, target = self._tensors([sample])
-            error = (restore(damaged).clamp(0, 1) - target).square().mean()
-            return float(-10 * (error + ERROR_FLOOR / 10).log10())
-
-        with torch.no_grad():
-            return float(np.mean(workers.run(psnr, self.validation)))
-
     def _validate_and_save(self) -> None:
         status = self.status
-        status.psnr = self._score(self.network)
-        if not status.psnr > min(status.input_psnr, 25) - DIVERGED_DB:
+        status.score = self.course.score()
+        if not status.score > min(status.baseline, 25) - DIVERGED_DB:
             raise self._diverged()
-        if status.psnr > status.best_psnr:
-            status.best_psnr = status.psnr
+        if status.score > status.best:
+            status.best = status.score
             recipe = replace(  # a file that gets shared should not reveal its maker's folders
                 self.recipe,
                 data=tuple(Path(folder).resolve().name for folder in self.recipe.data),
                 start=self.recipe.start and Path(self.recipe.start).name,
             )
-            about = {"recipe": asdict(recipe), "steps": status.step, "validation_psnr": status.psnr}
+            about = {"recipe": asdict(recipe), "steps": status.step}
+            about[f"validation_{self.course.measure}"] = status.score
             checkpoint.save(replace(self.model, about=about), self.output)
         state = {
             "recipe": asdict(self.recipe),
@@ -177,7 +146,7 @@ class Trainer:
             )
         self.network.load_state_dict(state["network"])
         self.optimizer.load_state_dict(state["optimizer"])
-        self.status = Status(**state["status"])
+        self.status = Status(*state["status"].values())
 
     def _diverged(self) -> RestoreError:
         kept = f" {self.output} keeps the last good weights." if self.output.exists() else ""

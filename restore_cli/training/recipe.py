@@ -19,28 +19,30 @@ class Preset(NamedTuple):
 PRESETS = {
     "denoise": Preset(
         "lite",
-        {"widths": [40, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2},
+        {"widths": [40, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2, "window": 8},
         patch=64,
         batch=16,
     ),
     "deblur": Preset(
-        "lite",
-        {"widths": [32, 64, 96, 96], "encoder": [1, 1, 1], "decoder": [1, 1, 1], "attention": 1},
-        patch=96,
-        batch=8,
+        "lite_blur",
+        {"widths": [32, 64, 96], "encoder": [1, 1], "decoder": [1, 1], "attention": 1, "window": 8},
+        patch=128,
+        batch=4,
     ),
     "derain": Preset(
         "lite",
-        {"widths": [32, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2},
+        {"widths": [32, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2, "window": 8},
         patch=64,
         batch=16,
     ),
     "dehaze": Preset(
         "lite_haze",
-        {"widths": [16, 32, 64, 96], "encoder": [1, 1, 1], "decoder": [0, 0, 1], "attention": 2},
-        patch=128,
+        {"widths": [32, 48, 64, 96], "encoder": [0, 1, 1], "decoder": [0, 1, 1], "attention": 2}
+        | {"cues": True},
+        patch=192,
         batch=16,
     ),
+    "segment": Preset("lite_segment", {"encoder": "dinov2-small"}, patch=192, batch=8),
 }
 
 ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {

@@ -13,11 +13,9 @@ from restore_cli.datasets import Pair
 from restore_cli.degrade import SYNTHESES, noise
 from restore_cli.degrade.common import Pixels, drawing
 from restore_cli.errors import UsageError
+from restore_cli.training.course import check_count, hold_back
 from restore_cli.training.recipe import Recipe
 
-FEWEST_PICTURES = 4
-HELD_BACK = 0.03
-MOST_HELD_BACK = 16
 VALIDATION_SAMPLES = 48
 JPEG_BLOCK = 8
 
@@ -30,25 +28,14 @@ class Samples:
     def __init__(self, recipe: Recipe, smallest_side: int) -> None:
         self.recipe, self.synthesis = recipe, SYNTHESES[recipe.task]
         found = [pair for folder in recipe.data for pair in datasets.find(Path(folder))]
-        if len(found) < FEWEST_PICTURES:
-            raise UsageError(
-                f"Training needs at least {FEWEST_PICTURES} pictures, one of them for validation; "
-                f"found {len(found)} in {', '.join(recipe.data)}."
-            )
+        check_count(found, recipe.data)
         typical = max(_read(pair.target).nbytes for pair in found[:: len(found) // 4])
         self.read = lru_cache(max(8, machine.free_memory() // 3 // typical))(_read)
         for pair in found:
             self._check(pair, smallest_side)
         rng = default_rng(recipe.seed)
-        self.training: list[list[Pair]] = []
-        self.held_back: list[list[Pair]] = []
-        for group in ([p for p in found if not p.input], [p for p in found if p.input]):
-            # Inputs that share a target are held back together.
-            targets = sorted({pair.target for pair in group})
-            count = min(MOST_HELD_BACK, max(1, round(len(targets) * HELD_BACK)), len(targets) - 1)
-            held = {targets[i] for i in rng.permutation(len(targets))[:count]}
-            self.training.append([pair for pair in group if pair.target not in held])
-            self.held_back.append([pair for pair in group if pair.target in held])
+        groups = [p for p in found if not p.input], [p for p in found if p.input]
+        self.training, self.held_back = zip(*(hold_back(g, rng) for g in groups), strict=True)
         if not any(self.held_back):
             raise UsageError("Training needs pairs of at least two different clean pictures.")
 

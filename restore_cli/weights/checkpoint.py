@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,14 +15,14 @@ from torch import Tensor
 from restore_cli import atomic, models
 from restore_cli.errors import CheckpointError, reason
 from restore_cli.models.base import Network
-from restore_cli.weights import store
+from restore_cli.weights import pickles, store
 
 FORMAT_VERSION = 1
 SETTINGS_KEY = "restore"
 WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 PREFIXES = ("module.", "generator.", "_orig_mod.", "model.", "net_g.")
 OTHER_NETWORKS = {
-    "decode_head.": "a segmentation network",
+    "decode_head.": "a segmentation network other than SETR",
     "intro.weight": "NAFNet",
     "residual_group": "SwinIR or a relative",
     "rdb1.": "ESRGAN",
@@ -62,7 +61,7 @@ def load(
     path: Path, arch: str | None = None, config: Mapping[str, Any] | None = None
 ) -> Checkpoint:
     """Load strictly. What the caller does not say comes from the file's settings or its keys."""
-    state, settings = _read(path)
+    state, settings, class_names = _read(path)
     if settings.get("format", FORMAT_VERSION) > FORMAT_VERSION:
         raise CheckpointError(f"{path} was written by a newer version of restore; upgrade it.")
     try:
@@ -71,7 +70,11 @@ def load(
         )
         if arch and arch != found:
             raise CheckpointError(f"{path} holds a {found} network, not {arch}.")
+        if class_names and len(class_names) == found_config.get("classes"):
+            found_config["classes"] = class_names
         config = {**found_config, **(config or {})}
+        if not settings:
+            state = models.rename_keys(found, state, config)
         with torch.device("meta"):  # skips the initialisation of weights about to be replaced
             network = models.build(found, config)
     except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -84,14 +87,15 @@ def load(
     return Checkpoint(network, found, config, settings.get("about", {}))
 
 
-def _read(path: Path) -> tuple[State, dict[str, Any]]:
+def _read(path: Path) -> tuple[State, dict[str, Any], list[str]]:
+    """The tensors, our own settings, and the class names that mmsegmentation records."""
     try:
         if store.container(path) == "safetensors":
             with safetensors.safe_open(path, "pt") as tensors:
                 settings = json.loads((tensors.metadata() or {}).get(SETTINGS_KEY, "{}"))
-                return _unwrap(safetensors.torch.load_file(path), path), settings
-        with warnings.catch_warnings(action="ignore"):
-            return _unwrap(torch.load(path, map_location="cpu", weights_only=True), path), {}
+                return _unwrap(safetensors.torch.load_file(path), path), settings, []
+        content = pickles.load(path)
+        return _unwrap(content, path), {}, _class_names(content)
     except CheckpointError:
         raise
     except pickle.UnpicklingError as error:
@@ -101,6 +105,13 @@ def _read(path: Path) -> tuple[State, dict[str, Any]]:
         ) from error
     except Exception as error:  # torch reports a damaged archive in half a dozen ways
         raise CheckpointError(f"Cannot read {path}: {reason(error).split('. ')[0]}.") from error
+
+
+def _class_names(content: Any) -> list[str]:
+    match content:
+        case {"meta": {"CLASSES": [*names]} | {"dataset_meta": {"classes": [*names]}}}:
+            return [str(name).strip() for name in names]
+    return []
 
 
 def _unwrap(content: Any, path: Path) -> State:
@@ -127,7 +138,7 @@ def _recognise(state: State, path: Path) -> tuple[str, dict[str, Any]]:
     seems = next(guesses, f"a network with parts named {', '.join(part for part, _ in parts)}")
     raise CheckpointError(
         f"{path} seems to be {seems} ({len(state)} tensors), "
-        "not Restormer, Uformer, MB-TaylorFormer or a file from 'restore train'."
+        "not Restormer, Uformer, MB-TaylorFormer, SETR or a file from 'restore train'."
     )
 
 

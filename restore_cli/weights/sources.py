@@ -22,7 +22,9 @@ Progress = Callable[[int, int | None], None]
 def address(source: Source, file: str) -> str:
     """Where a person would go for the file."""
     if source.hub:
-        return f"https://huggingface.co/{source.hub}/resolve/{source.revision}/{file}"
+        return (
+            f"https://huggingface.co/{source.hub}/resolve/{source.revision}/{source.file or file}"
+        )
     if source.drive_folder:
         return f"https://drive.google.com/drive/folders/{source.drive_folder}"
     return source.url or source.share_page or ""
@@ -30,6 +32,16 @@ def address(source: Source, file: str) -> str:
 
 def host(source: Source) -> str:
     return urlsplit(address(source, "")).netloc
+
+
+def in_hub_cache(source: Source, file: str) -> Path | None:
+    """Where another program has already put the file, if one has. Uses no network."""
+    if not source.hub:
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(source.hub, source.file or file, revision=source.revision)
+    return Path(found) if isinstance(found, str) else None
 
 
 def knock(sources: Sequence[Source], file: str) -> Iterator[tuple[Source, str | None]]:
@@ -64,7 +76,7 @@ def _obstacle(source: Source, file: str) -> str | None:
         if source.hub:
             from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
-            url = hf_hub_url(source.hub, file, revision=source.revision)
+            url = hf_hub_url(source.hub, source.file or file, revision=source.revision)
             get_hf_file_metadata(url, timeout=PATIENCE)
         else:
             import requests
@@ -79,7 +91,7 @@ def download(source: Source, file: str, folder: Path, progress: Progress) -> Pat
     """Fetch into `folder`, which is this source's own: what is left there is resumed."""
     try:
         if source.hub:
-            return _from_hub(source.hub, source.revision, file, folder, progress)
+            return _from_hub(source.hub, source.revision, source.file or file, folder, progress)
         return _from_web(source, file, folder, progress)
     except Exception as error:  # requests, httpx, xet and gdown share no base class
         raise DownloadError(describe(error)) from error

@@ -51,6 +51,9 @@ def fetch(
     if not entry.path.exists():
         if entry.folder:
             raise CheckpointError(f"The file of {entry}, {entry.path}, does not exist.")
+        for source in entry.sources if entry.sha256 else ():
+            if (path := sources.in_hub_cache(source, entry.file)) and sha256(path) == entry.sha256:
+                return path
         if offline or settings.offline():
             raise DownloadError(_by_hand(entry, "offline mode is on"))
         try:
@@ -82,6 +85,11 @@ def verify(entry: Entry, check: Callable[[Path], object] = container) -> str:
     if entry.sha256:
         return "matches the catalogue's SHA-256"
     return "matches the first copy's SHA-256" if expected else "has no known SHA-256"
+
+
+def known_sha256(entry: Entry) -> str:
+    """Of a file that `fetch` has returned, without reading a gigabyte again."""
+    return entry.sha256 or _remembered(entry).get("sha256") or sha256(entry.path)
 
 
 def advice(entry: Entry) -> str:

@@ -1,0 +1,149 @@
+"""Learning to segment: a decoder on the remembered features of a frozen encoder."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator, default_rng
+from torch import Tensor
+from torch.nn import functional as F
+
+from restore_cli import annotations, images, machine, metrics, workers
+from restore_cli.annotations import Annotated
+from restore_cli.datasets import Pair
+from restore_cli.images import feed
+from restore_cli.labels import IGNORED
+from restore_cli.models.base import Network
+from restore_cli.models.blocks import pixels_last
+from restore_cli.models.dinov2 import STRIDE
+from restore_cli.models.lite_segment import LiteSegmenter
+from restore_cli.training.course import check_count, hold_back
+from restore_cli.training.recipe import PRESETS, Recipe
+
+VIEW_BYTES = 5 << 20
+SECOND_VIEW_FROM = 0.1  # the share of the budget after which mirrored, zoomed views join in
+DROPPED_FEATURES = 0.15
+
+
+class View(NamedTuple):
+    """(C, H, W) maps of one picture or a part of it."""
+
+    pixels: Tensor
+    features: Tensor
+    labels: Tensor
+
+
+class Segmentation:
+    """The encoder costs ten times what the decoder does, so it sees each picture only twice."""
+
+    measure = "miou"
+
+    def __init__(
+        self,
+        recipe: Recipe,
+        network: LiteSegmenter,
+        encoder: Network,
+        sets: Sequence[Annotated],
+        device: torch.device,
+    ) -> None:
+        self.recipe, self.network, self.device = recipe, network, device
+        self.encoder = encoder.to(device).eval().requires_grad_(False)
+        self.sources = {pair: found for found in sets for pair in found.pairs}
+        check_count(list(self.sources), recipe.data)
+        for pair in self.sources:  # a bad file is better met now than in an hour
+            self._read(pair)
+        self.training, self.held_back = hold_back(list(self.sources), default_rng(recipe.seed))
+        self.summary = f"{len(self.training)} pictures with {len(network.classes)} classes"
+        self.view = lru_cache(max(8, machine.free_memory() // 2 // VIEW_BYTES))(self._view)
+        preset = PRESETS[recipe.task]
+        self.tokens = (recipe.patch or preset.patch) // STRIDE
+        self.size = recipe.batch or preset.batch
+
+    def batch(self, step: int, done: float) -> list[View]:
+        rng = default_rng([self.recipe.seed, 0, step])
+        choices = [
+            (self.training[rng.integers(len(self.training))], rng.random() < 0.5)
+            for _ in range(self.size)
+        ]
+        late = done >= SECOND_VIEW_FROM
+        views = workers.run(lambda choice: self.view(choice[0], choice[1] and late), choices)
+        side = min(self.tokens, *(n for view in views for n in view.features.shape[1:]))
+        return [self._varied(view, side, rng) for view in views]
+
+    def loss(self, samples: Sequence[View], done: float) -> Tensor:
+        """Cross-entropy, and a soft IoU that makes the small classes count."""
+        logits, labels = self._predict(samples)
+        known = (labels != IGNORED)[:, None]
+        truth = torch.zeros_like(logits).scatter_(1, labels[:, None] * known, known.float())
+        logs = logits.log_softmax(1)
+        entropy = -(logs * truth).sum() / known.sum().clamp_min(1)
+        chances, area = logs.exp() * known, truth.sum((0, 2, 3))
+        shared = (chances * truth).sum((0, 2, 3))
+        iou = shared / (chances.sum((0, 2, 3)) + area - shared + 1)
+        return len(samples) * (
+            entropy + ((1 - iou) * (area > 0)).sum() / (area > 0).sum().clamp_min(1)
+        )
+
+    def score(self) -> float:
+        def confusion(pair: Pair) -> np.ndarray:
+            view = self.view(pair, False)
+            logits, labels = self._predict([view._replace(pixels=view.pixels / 255)])
+            both = (x.cpu().numpy() for x in (logits.argmax(1), labels))
+            return metrics.confusion(*both, count=len(self.network.classes))
+
+        with torch.no_grad():
+            return metrics.mean_iou(np.sum(workers.run(confusion, self.held_back), axis=0))
+
+    def baseline(self) -> float:
+        return 0.0
+
+    def _predict(self, samples: Sequence[View]) -> tuple[Tensor, Tensor]:
+        pixels, features, labels = (
+            torch.stack(maps).to(self.device) for maps in zip(*samples, strict=True)
+        )
+        features = features.to(torch.float32, memory_format=torch.channels_last)
+        logits = self.network.decode(pixels, features).contiguous()
+        return F.interpolate(logits, labels.shape[2:], mode="bilinear"), labels[:, 0].long()
+
+    def _read(self, pair: Pair) -> tuple[images.Picture, np.ndarray]:
+        assert pair.input
+        picture, source = images.read_named(pair.input), self.sources[pair]
+        labels = annotations.read(pair.target, self.network.classes, source.ignored)
+        annotations.check_size(pair.input, picture.pixels, pair.target, labels)
+        return picture, labels
+
+    def _view(self, pair: Pair, second: bool) -> View:
+        picture, labels = self._read(pair)
+        if second:
+            rng = default_rng([self.recipe.seed, 2, *pair.name.encode(errors="replace")])
+            extent = np.array(labels.shape)
+            window = np.ceil(extent * rng.uniform(0.65, 0.95)).astype(int)
+            top, left = rng.integers(0, extent - window + 1)
+            part = np.s_[top : top + window[0], left : left + window[1]]
+            picture = images.Picture(picture.pixels[part][:, ::-1])
+            labels = labels[part][:, ::-1]
+        size = [-(-n // STRIDE) * STRIDE for n in self.network.framing.fit(*labels.shape)]
+        given = feed.for_labelling(picture, *size, smooth=True)
+        pixels = pixels_last(torch.from_numpy(given)[None])
+        labels = cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+        with torch.no_grad():
+            features = self.encoder(pixels.to(self.device))[0].half().cpu()
+        return View((pixels[0] * 255).round().byte(), features, torch.from_numpy(labels)[None])
+
+    def _varied(self, view: View, side: int, rng: Generator) -> View:
+        """A square of `side` tokens, perhaps mirrored, in another light, less some features."""
+        top, left = (rng.integers(n - side + 1) for n in view.features.shape[1:])
+        maps = [
+            x[:, top * n : (top + side) * n, left * n : (left + side) * n]
+            for x, n in zip(view, (STRIDE, 1, STRIDE), strict=True)
+        ]
+        pixels, features, labels = (x.flip(2) for x in maps) if rng.random() < 0.5 else maps
+        gains = np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.05, (3, 1, 1)), dtype=np.float32)
+        pixels = ((pixels / 255) ** np.exp(rng.normal(0, 0.2)) * torch.from_numpy(gains)).clamp(
+            0, 1
+        )
+        kept = (rng.random((len(features), 1, 1)) > DROPPED_FEATURES) / (1 - DROPPED_FEATURES)
+        return View(pixels, features * torch.from_numpy(kept).float(), labels)

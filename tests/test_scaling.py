@@ -1,0 +1,119 @@
+"""Shards, several devices, memory limits and Ray."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from conftest import Scripted, noisy, photo, pixels_of, restorer_for, spawn, visible_files, write
+
+import restore_cli
+from restore_cli import machine
+from restore_cli.engine import transfers
+from restore_cli.jobs.batch import Batch
+from restore_cli.jobs.handlers import Restoring
+from restore_cli.jobs.order import Order
+from restore_cli.jobs.plan import Job
+
+
+def folder(count, size=(16, 16)):
+    return [write(f"in/{index % 3}/{index}.png", noisy(photo(*size))) for index in range(count)]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_cover_a_folder_once(restore, first):
+    names = folder(20)
+    runs = [restore("denoise", "in", "--shard", f"{first + i}/3", "--json") for i in range(3)]
+    assert [ran.status for ran in runs] == [0, 0, 0]
+    assert sorted(record["input"] for ran in runs for record in ran.records) == sorted(names)
+    assert len(visible_files("in_denoised")) == 20
+
+
+def test_a_shard_keeps_its_files_when_the_folder_moves_or_grows(restore):
+    def shard(root):
+        ran = restore("denoise", root, "--shard", "1/2", "--dry-run", "--json")
+        return {os.path.relpath(record["input"], root) for record in ran.records}
+
+    folder(20)
+    before = shard("in")
+    shutil.move("in", "elsewhere")
+    write("elsewhere/0/00.png")
+    assert 0 < len(before) < 20
+    assert shard("elsewhere") - {os.path.join("0", "00.png")} == before
+
+
+def test_a_clash_between_shards_is_refused(restore):
+    write("in/a.png"), write("in/a.jpg")
+    for part in (1, 2):
+        ran = restore("denoise", "in", "--format", "png", "--shard", f"{part}/2")
+        ran.refused(2, "would both be written")
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("--shard", "3/2", "I at most N"),
+        ("--max-memory", "lots", "such as"),
+        ("--max-memory", "5M", "too low"),
+        ("--device", "cpu,cuda:99", "not available"),
+    ],
+)
+def test_wrong_options(restore, option, value, words):
+    restore("denoise", write("a.png"), option, value).refused(2, words)
+
+
+def test_devices_share_a_folder():
+    jobs = [Job(name, f"out/{index}.png") for index, name in enumerate(folder(12, (200, 200)))]
+    seen = [[], []]
+
+    def handler(calls):
+        def slow(x):
+            calls.append(torch.rand(600, 600).matrix_power(4).sum())
+            return x * 0
+
+        return Restoring(restorer_for(Scripted(slow)), Order("denoise", {}))
+
+    outcomes = []
+    Batch([*map(handler, seen)], lambda *_: None).run(jobs, outcomes.append)
+    assert [(outcome.job, outcome.status) for outcome in outcomes] == [(j, "ok") for j in jobs]
+    assert all(seen) and sum(map(len, seen)) == 12
+
+
+def test_a_memory_limit_shrinks_tiles_and_refuses_what_cannot_fit():
+    picture = restore_cli.Picture(photo(500, 700))
+    assert restore_cli.load("denoise").restore(picture).tiles == 1
+    tight = restore_cli.load("denoise", max_memory=machine.used_memory() + 60_000_000)
+    assert tight.restore(picture).tiles > 1
+    with pytest.raises(restore_cli.ImageError, match="more than the memory limit"):
+        tight(np.zeros((4000, 4000, 3), np.uint8))
+
+
+def test_tf32_stays_off_until_the_last_gpu_is_done():
+    first, second = transfers.exact_convolutions(), transfers.exact_convolutions()
+    first.__enter__(), second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.cudnn.allow_tf32
+    second.__exit__(None, None, None)
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_ray_survives_a_killed_worker():
+    pytest.importorskip("ray")
+    names = folder(12, (300, 400))
+    Path("in/bad.png").write_text("no picture")
+    process = spawn("denoise", "in", "-o", "out", "--ray", "local", "--json", text=True)
+    lines = [process.stdout.readline() for _ in range(3)]
+    family = psutil.Process(process.pid).children(recursive=True)
+    busy = [child for child in family if "ray::_work" in " ".join(child.cmdline())]
+    busy[0].kill()
+    records = [json.loads(line) for line in [*lines, *process.stdout]]
+    assert process.wait() == 1
+    assert [record["status"] for record in records] == ["failed"] + ["ok"] * 12
+    assert sorted(record["input"] for record in records[1:]) == sorted(names)
+    assert visible_files("out") == sorted(name.removeprefix("in/") for name in names)
+    local = restore_cli.load("denoise")(names[-1]).pixels
+    assert np.abs(pixels_of(names[-1].replace("in/", "out/")) - local.astype(int)).max() <= 1

@@ -1,0 +1,126 @@
+import argparse
+import os
+import re
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference
+import torch
+
+from restore_cli import catalog, workers
+from restore_cli.engine import Engine
+from restore_cli.labelling import Labelling
+from restore_cli.weights import checkpoint, pickles
+
+SLOW = pytest.mark.slow
+DECODERS = ("naive", "pup", "mla")
+SEEDS = {"": 2, "slide_": 3, "small_": 4}
+CASES = [
+    *((f"setr-{name}", "small_") for name in DECODERS),
+    *(pytest.param(f"setr-{n}", case, marks=SLOW) for n in DECODERS for case in ("", "slide_")),
+    *((f"setr-{name}-fudan", "") for name in DECODERS),
+    *(pytest.param(f"setr-{name}-fudan", "slide_", marks=SLOW) for name in DECODERS),
+]
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    """The variants of a layout share their encoder, which takes seconds to draw."""
+    return {}
+
+
+def load(state, monkeypatch, *settings):
+    torch.save({}, "w.pth")
+    monkeypatch.setattr(pickles, "load", lambda _: {"meta": {}, "state_dict": state})
+    return checkpoint.load(Path("w.pth"), *settings)
+
+
+@pytest.mark.parametrize(("variant", "case"), CASES)
+def test_matches_the_original_code(variant, case, drawn, monkeypatch):
+    known = drawn.pop("fudan" in variant, {})
+    drawn.clear()
+    drawn["fudan" in variant] = known
+    network = load(reference.state_dict(variant, known), monkeypatch).network
+    stored = np.load(reference.FOLDER / f"{variant}.npz")
+    pixels = reference.blocky_picture(*stored[f"{case}input_shape"][:2], SEEDS[case])
+    assert zlib.crc32(pixels.tobytes()) == stored[f"{case}input_crc32"]
+    labelling = Labelling(Engine(network, torch.device("cpu"), "fp32", str), network.framing)
+    with torch.inference_mode():
+        image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
+        logits = labelling.logits(image)[0].permute(1, 2, 0).numpy()
+    picked = logits[np.ix_(stored[f"{case}rows"], stored[f"{case}cols"])]
+    assert np.abs(picked - stored[f"{case}output"]).max() < 1e-4
+    if not case:
+        assert (logits[::4, ::4].argmax(2) == stored["labels"]).mean() >= 0.999
+
+
+def layout(variant):
+    for line in (reference.FOLDER / f"{variant}.keys.tsv").read_text().splitlines():
+        key, shape, *_ = line.split("\t")
+        yield key, [int(n) for n in shape.split(",") if n]
+
+
+@pytest.mark.parametrize(
+    ("name", "variant", "classes", "window", "stride"),
+    [
+        ("setr", "setr-naive", 150, 512, 341),
+        ("setr-pup", "setr-pup", 150, 512, 341),
+        ("setr-mla", "setr-mla", 150, 512, 341),
+        ("setr-cityscapes", "setr-pup-cityscapes", 19, 768, 512),
+        ("setr-pascal-context", "setr-mla-fudan", 60, 480, 320),
+        ("setr-pascal-context-pup", "setr-pup-fudan", 60, 480, 320),
+        ("setr-pascal-context-naive", "setr-naive-fudan", 60, 480, 320),
+    ],
+)
+def test_the_catalogue_fits_the_published_keys(monkeypatch, name, variant, classes, window, stride):
+    state = {key: torch.empty(shape, device="meta") for key, shape in layout(variant)}
+    entry = catalog.find("segment", name)
+    network = load(state, monkeypatch, entry.arch, entry.config).network
+    assert (len(network.classes), *network.framing[2:4]) == (classes, window, stride)
+
+
+def test_the_published_resize_rules(monkeypatch):
+    def framing(variant):
+        state = {key: torch.empty(shape, device="meta") for key, shape in layout(variant)}
+        return load(state, monkeypatch).network.framing
+
+    assert framing("setr-pup-cityscapes").fit(1024, 2048) == (1025, 2049)
+    assert framing("setr-naive").fit(300, 400) == (512, 683)
+    assert framing("setr-naive").fit(4000, 500) == (2048, 256)
+    assert framing("setr-mla-fudan").fit(375, 500) == (520, 693)
+
+
+def small_state(classes=150):
+    """mmsegmentation's Naive layout with four layers, 64 wide."""
+    torch.manual_seed(0)
+    sizes = {1024: 64, 3072: 192, 4096: 256, 150: classes}
+    return {
+        key: torch.randn([sizes.get(n, n) for n in shape]).mul(0.1).add("running_var" in key)
+        for key, shape in layout("setr-naive")
+        if not re.search(r"layers\.([4-9]|\d\d)\.", key)
+    }
+
+
+class RunsCode:
+    def __reduce__(self):
+        return open, ("ran", "w")
+
+
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_objects_in_meta_are_neither_run_nor_in_the_way(as_zip):
+    meta = {"score": np.float64(1), "arguments": argparse.Namespace(a=1), "trap": RunsCode()}
+    content = {"meta": meta | {"CLASSES": ("cat", "dog", "rug")}, "state_dict": small_state(3)}
+    torch.save(content, "w.pth", _use_new_zipfile_serialization=as_zip)
+    network = checkpoint.load(Path("w.pth")).network
+    assert [entry.name for entry in network.classes] == ["cat", "dog", "rug"]
+    assert not os.path.exists("ran")
+
+
+def test_pieces_of_a_sequence_give_what_the_whole_does(monkeypatch):
+    network = load(small_state(), monkeypatch).network.eval()
+    image = torch.rand(1, 3, 600, 700)
+    with torch.inference_mode():
+        (pieces,) = workers.run(network, [image])
+    assert torch.allclose(pieces, network(image), atol=1e-4)
