@@ -1,8 +1,33 @@
-"""Pictures and printing that the benchmarks share."""
+"""Pictures, timing and printing that the benchmarks share."""
+
+import subprocess
+import sys
+import time
+from typing import NamedTuple
 
 import cv2
 import numpy as np
+import psutil
 from skimage import data
+
+RESTORE = [sys.executable, "-m", "restore_cli"]
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: list[float]
+
+
+def timed(*command: object) -> Run:
+    """Wall time, and resident memory every 20 ms."""
+    started, memory = time.perf_counter(), []
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        memory.append(process.memory_info().rss / 1e6)
+        time.sleep(0.02)
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    return Run(time.perf_counter() - started, memory)
 
 
 def picture(width: int, height: int, sigma: float = 15) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Times the command line on large files, large folders and a busy machine.
 
-python benchmarks/files.py [start] [large] [png] [neighbours] [folder] [tiny] [scoring]
+python benchmarks/files.py [CASE...], where a case is the name of one of the functions
 """
 
 import contextlib
@@ -12,32 +12,11 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
-from common import header, picture, row
+from common import RESTORE, header, picture, row, timed
 from PIL import Image
 
 import restore_cli
-
-RESTORE = [sys.executable, "-m", "restore_cli"]
-
-
-class Run(NamedTuple):
-    seconds: float
-    megabytes: list[float]
-
-
-def timed(*command: object) -> Run:
-    """Wall time, and resident memory every 20 ms."""
-    started, memory = time.perf_counter(), []
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        memory.append(process.memory_info().rss / 1e6)
-        time.sleep(0.02)
-    if process.returncode:
-        sys.exit(f"{command} failed")
-    return Run(time.perf_counter() - started, memory)
 
 
 def denoise(*arguments: object) -> list[object]:
@@ -76,6 +55,27 @@ def large() -> None:
         "from 12 to 120 MP",
         f"{big.seconds / small.seconds:.1f}x the time; memory grows by {growth:.2f}x the pixels",
     )
+
+
+def segment() -> None:
+    """A 24 MP photo through a full-size SETR with default-initialised weights, and through lite."""
+    import contestants
+
+    command = [*RESTORE, "segment", "-q", "--overwrite", jpeg("24.jpg", 6000, 4000)]
+    for label, options in (
+        ("SETR", ["--weights", contestants.weights("setr", Path())]),
+        ("`lite`", ["-m", "lite"]),
+    ):
+        run = timed(*command, *options)
+        row(f"segmenting 24 MP with {label}", f"{run.seconds:.1f} s, {max(run.megabytes):.0f} MB")
+
+
+def limit() -> None:
+    for size in ("800M", "550M"):
+        run = timed(*denoise(jpeg("large.jpg", 4000, 3000), "--max-memory", size))
+        row(
+            f"12 MP with `--max-memory {size}`", f"{run.seconds:.1f} s, {max(run.megabytes):.0f} MB"
+        )
 
 
 def png() -> None:
@@ -143,7 +143,10 @@ def scoring() -> None:
 
 
 if __name__ == "__main__":
-    cases = {f.__name__: f for f in (start, large, png, neighbours, folder, tiny, scoring)}
+    cases = {
+        f.__name__: f
+        for f in (start, large, segment, limit, png, neighbours, folder, tiny, scoring)
+    }
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         header("Case", "Result")
         for name in sys.argv[1:] or cases:

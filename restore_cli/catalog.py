@@ -79,6 +79,11 @@ class Entry:
         return tasks.find(self.task).default == self.name
 
     @property
+    def is_encoder(self) -> bool:
+        """Whether it is only what another entry `needs`."""
+        return self.arch == "dinov2"
+
+    @property
     def score(self) -> Score | None:
         """The one to quote: the first, or of a blind model's several, the one at sigma 25."""
         usual = (score for score in self.scores if score.sigma in (None, 25))

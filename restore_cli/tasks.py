@@ -38,7 +38,7 @@ TASKS = {
             default="restormer",
             best="restormer",
             advice="restormer and uformer take motion blur and camera shake; "
-            "restormer-defocus takes missed focus; lite takes a little of either",
+            "restormer-defocus takes missed focus; lite takes straight shake and slight defocus",
         ),
         Task(
             "derain",

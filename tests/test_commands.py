@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import decibels, noisy, photo, pixels_of, tiny, visible_files, write
+from conftest import decibels, noisy, photo, pixels_of, spawn, tiny, visible_files, write
 
 import restore_cli
 from restore_cli.cli import display
@@ -124,6 +124,7 @@ def test_models_lists_and_describes(restore):
         "deblur": "restormer",
         "derain": "lite",
         "dehaze": "lite",
+        "segment": "setr",
     }
     assert all(r["cached"] == (r["name"] == "lite") and r["licence"] for r in records)
     assert "38.99 dB on Rain100L" in restore("models", "list", "derain").out
@@ -157,6 +158,20 @@ sys.exit(len({"torch", "cv2", "numpy"} & set(sys.modules)))
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("derain -m r", ["restormer"]),
+        ("bench segment set -m setr-m", ["setr-mla"]),
+        ("models info derain/l", ["derain/lite"]),
+    ],
+)
+def test_the_shell_completes_model_names(typed, offered):
+    words = {"COMP_WORDS": f"restore {typed}", "COMP_CWORD": str(len(typed.split()))}
+    environment = os.environ | words | {"_RESTORE_COMPLETE": "complete_bash"}
+    assert spawn(env=environment, text=True).communicate()[0].split() == offered
 
 
 LAYERS = [

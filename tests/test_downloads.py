@@ -201,6 +201,6 @@ def test_an_unwritable_cache_is_named(server, restore, monkeypatch):
 
 def test_our_catalogue_starts_with_the_authors():
     published = [entry for entry in catalog.entries() if not entry.builtin]
-    assert len(published) == 13 + 2 + 7
+    assert len(published) == 13 + 2 + 7 + 11
     assert all(store.trusted(entry)[0] is entry.sources[0] for entry in published)
     assert not any(entry.sources[0].mirror for entry in published)

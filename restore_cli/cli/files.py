@@ -49,7 +49,10 @@ class Files:
 class Batching:
     format: Annotated[
         str | None,
-        Option(metavar="EXT", help="jpg, png, tif, webp, avif, heic, bmp. Default: the input's."),
+        Option(
+            metavar="EXT",
+            help="jpg, png, tif, webp, avif, heic, bmp. Default: the input's; a mask is png.",
+        ),
     ] = None
     quality: Annotated[
         int | None, Option(min=1, max=100, metavar="N", help="For lossy formats. Default: 95.")

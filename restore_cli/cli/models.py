@@ -19,9 +19,13 @@ app = typer.Typer(help="List, download, verify and remove models.", rich_markup_
 
 Names = Annotated[
     list[str] | None,
-    Argument(metavar="MODEL...", help="TASK/NAME, TASK NAME, or a name that only one task has."),
+    Argument(
+        metavar="MODEL...",
+        help="TASK/NAME, TASK NAME, or a name that only one task has.",
+        autocompletion=options.full_names,
+    ),
 ]
-Everything = Annotated[bool, Option("--all", help="Every published model.")]
+Everything = Annotated[bool, Option("--all", help="Every published model: about 15 GB.")]
 
 
 @app.callback(invoke_without_command=True)

@@ -41,11 +41,18 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 def model_names(context: typer.Context, incomplete: str) -> list[str]:
     from restore_cli import catalog
 
-    task = context.params.get("task") or context.info_name
+    # While an option's value is being completed, the task before it may be left unparsed.
+    task = context.params.get("task") or next(iter(context.args), context.info_name)
     names = [
-        entry.name for entry in catalog.entries() if entry.task == task and entry.arch != "dinov2"
+        entry.name for entry in catalog.entries() if entry.task == task and not entry.is_encoder
     ]
     return [name for name in (*names, "best") if name.startswith(incomplete)]
+
+
+def full_names(incomplete: str) -> list[str]:
+    from restore_cli import catalog
+
+    return [str(entry) for entry in catalog.entries() if str(entry).startswith(incomplete)]
 
 
 def model_option(help: str) -> typer.models.OptionInfo:

@@ -24,7 +24,13 @@ def train(
         Path, Option("--output", "-o", metavar="FILE", help="The .safetensors file to write.")
     ],
     start: Annotated[
-        str | None, Option("--from", metavar="NAME|FILE", help="A model to fine-tune.")
+        str | None,
+        Option(
+            "--from",
+            metavar="NAME|FILE",
+            help="A model to fine-tune.",
+            autocompletion=options.model_names,
+        ),
     ] = None,
     arch: Annotated[
         str, Option(metavar="NAME", help=f"From scratch: lite, {', '.join(ARCHITECTURES)}.")

@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli.models.base import DraftingNetwork
+from restore_cli.models.base import DraftingNetwork, pad_to_multiple
 from restore_cli.models.cells import each
 from restore_cli.models.lite import Lite
 
@@ -86,9 +86,8 @@ class AngleBlock(nn.Module):
 
 
 class LiteBlur(DraftingNetwork):
-    multiple = alignment = HOP
-    overlap = 2 * HOP
-    tile = 1536
+    overlap = 96
+    tile = 1024
     bytes_per_pixel = 600
 
     def __init__(self, width: int = 96, **config: Any) -> None:
@@ -115,9 +114,9 @@ class LiteBlur(DraftingNetwork):
     def _change(self, x: Tensor) -> Tensor:
         """What filtering adds to `x`, in float32. Windows overlap by half and are feathered."""
         height, width = x.shape[-2:]
-        padding = (MARGIN, MARGIN + HOP * (width == HOP), MARGIN, MARGIN + HOP * (height == HOP))
+        whole = pad_to_multiple(x, HOP if min(height, width) > HOP else WINDOW)
         side, inner = WINDOW + 2 * MARGIN, slice(MARGIN, -MARGIN)
-        padded = F.pad(x.float().contiguous(), padding, mode="replicate")
+        padded = F.pad(whole.float().contiguous(), (MARGIN,) * 4, mode="replicate")
         windows = padded.unfold(2, side, HOP).unfold(3, side, HOP)
         rows, columns = windows.shape[2:4]
 
