@@ -62,6 +62,7 @@ class Labelling:
             given = feed.for_labelling(picture, *shape, smooth=self.framing.smooth)
             return self.logits(pixels_last(torch.from_numpy(given)[None]), mirrored, advance)
 
+        self.engine.room(self.working_bytes(*size) + 2 * picture.pixels.nbytes)  # or it raises
         advance(0)
         with torch.inference_mode():
             if len(self.views) == 1:

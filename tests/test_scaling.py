@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import numpy as np
@@ -101,9 +102,27 @@ def test_tf32_stays_off_until_the_last_gpu_is_done():
     assert torch.backends.cudnn.allow_tf32
 
 
-def test_ray_survives_a_killed_worker():
+ONLY_LOOPBACK = """
+import os, sys
+
+def guard(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        place = arguments[1] if event == "socket.connect" else arguments
+        if isinstance(place, tuple) and place[0] not in (None, "127.0.0.1", "::1", "localhost"):
+            print(place[0], file=open(os.environ["STRAYS"], "a"))
+            raise OSError("not loopback")
+
+sys.addaudithook(guard)
+"""
+
+
+def test_ray_survives_a_killed_worker_and_keeps_to_this_machine(monkeypatch):
     pytest.importorskip("ray")
-    names = folder(12, (300, 400))
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text(ONLY_LOOPBACK)
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
+    monkeypatch.setenv("STRAYS", os.path.abspath("strays"))
+    names = folder(12, (300, 300))
     Path("in/bad.png").write_text("no picture")
     process = spawn("denoise", "in", "-o", "out", "--ray", "local", "--json", text=True)
     lines = [process.stdout.readline() for _ in range(3)]
@@ -115,5 +134,14 @@ def test_ray_survives_a_killed_worker():
     assert [record["status"] for record in records] == ["failed"] + ["ok"] * 12
     assert sorted(record["input"] for record in records[1:]) == sorted(names)
     assert visible_files("out") == sorted(name.removeprefix("in/") for name in names)
+    assert not os.path.exists("strays"), Path("strays").read_text()
     local = restore_cli.load("denoise")(names[-1]).pixels
     assert np.abs(pixels_of(names[-1].replace("in/", "out/")) - local.astype(int)).max() <= 1
+
+
+def test_an_unreachable_cluster(restore):
+    pytest.importorskip("ray")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        restore("denoise", write("a.png"), "--ray", address).refused(1, "Cannot reach", address)

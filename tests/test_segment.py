@@ -98,10 +98,17 @@ def test_wrong_requests(restore, by_colour, arguments, words):
     assert visible_files() == ["a.png"]
 
 
+def test_pictures_of_one_name_get_a_mask_each(restore, by_colour):
+    write("in/a.jpg"), write("in/a.png"), write("in/b.jpg")
+    restore("segment", "in")
+    names = [f"{stem}.{kind}" for stem in ("a.jpg", "a", "b") for kind in ("json", "png")]
+    assert visible_files("in_segmented") == names
+
+
 def test_everyday_files_give_upright_masks_of_their_size(restore, by_colour):
-    ran = restore("segment", *(f for f in FILES.glob("*.jpg")), "-o", "out/", "--json", "--overlay")
+    ran = restore("segment", FILES, "-o", "out/", "--json", "--overlay")
     done = [record for record in ran.records if record["status"] == "ok"]
-    assert len(done) > 3
+    assert len(done) > 30
     for record in done:
         assert pixels_of(record["output"]).shape[::-1] == restore_cli.read(record["input"]).size
         assert sum(entry["share"] for entry in record["classes"]) == pytest.approx(1)

@@ -59,6 +59,7 @@ def segment(
     batching = replace(batching, format=wanted)
     request = files.request_for(TASK, chosen, batching)
     streams = chosen.output == STREAM or (chosen.inputs == [STREAM] and not chosen.output)
-    request = replace(request, extras=("legend",) * (not streams) + ("overlay",) * overlay)
+    extras = ("legend",) * (not streams) + ("overlay",) * overlay
+    request = replace(request, extras=extras, keep_apart=True)
     order = files.order_for(TASK, chosen, batching, running, **views.for_loading())
     files.run(TASK, request, replace(order, only=names, cutout=cutout), batching, running)

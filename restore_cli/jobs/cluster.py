@@ -2,12 +2,14 @@
 
 import logging
 import os
+import socket
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from restore_cli import settings
 from restore_cli.errors import RestoreError, UsageError, reason
@@ -19,20 +21,33 @@ from restore_cli.jobs.plan import Job, Outcome
 
 RETRIES = 3
 QUEUED_PER_WORKER = 4
-QUIET_AND_PRIVATE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_gcs_server_request_timeout_seconds": "5"}
+PATIENCE = 5.0
+# A cluster that we start listens on loopback and reports nothing. Even then Ray would ask three
+# clouds' metadata services where it runs; a proxy of no known kind fails that before any socket.
+PRIVATE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "http_proxy": "none://none",
+    "no_proxy": "",
+    "NO_PROXY": "",
+}
 
 _handler: Handler | None = None  # a worker's model, kept from one picture to the next
 
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    for name, value in QUIET_AND_PRIVATE.items():
-        os.environ.setdefault(name, value)
+    if address == "local":
+        os.environ.update(PRIVATE)
     try:
         import ray
     except ImportError:
         raise UsageError("--ray needs an extra package: pip install ray") from None
     try:
+        if (
+            place := urlsplit(f"//{address.removeprefix('ray://')}")
+        ).port:  # Ray would try for minutes
+            socket.create_connection((place.hostname, place.port), PATIENCE).close()
         own: Any = {"include_dashboard": False} if address == "local" else {}
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **own)
     except (OSError, ValueError, RuntimeError) as error:

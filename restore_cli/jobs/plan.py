@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,8 @@ class Request:
     format: str | None = None
     right: str | None = None
     extras: tuple[str, ...] = ()
+    keep_apart: bool = False
+    """Whether inputs that differ only in their extension keep it, before the output's own."""
     overwrite: bool = False
     skip_existing: bool = False
     shard: Shard = Shard()  # noqa: RUF009
@@ -99,6 +102,8 @@ def make(request: Request) -> list[Job]:
     if request.overwrite and request.skip_existing:
         raise UsageError("Choose --overwrite or --skip-existing, not both.")
     jobs = _without_repeats(list(_jobs(request)), request)
+    if request.keep_apart:
+        _keep_apart(jobs)
     if request.output == STREAM and len(jobs) > 1:
         raise UsageError("Only one picture can go to stdout.")
     for job in jobs:
@@ -182,6 +187,14 @@ def _with_format(name: str, wanted: str | None) -> str:
     if extension.lower() in formats.WRITABLE:
         return name
     return f"{name}.png"  # after the old extension, so that it cannot take a neighbour's name
+
+
+def _keep_apart(jobs: list[Job]) -> None:
+    uses = Counter(job.output for job in jobs)
+    for job in jobs:
+        (stem, new), old = os.path.splitext(job.output), os.path.splitext(job.input)[1]
+        if uses[job.output] > 1 and old != new:
+            job.output = stem + old + new
 
 
 class _Places:
