@@ -53,8 +53,11 @@ def test_a_stored_file_of_format_1_still_opens():
     for path in folder.glob("*.safetensors"):
         expected = torch.tensor(json.loads(path.with_suffix(".json").read_text()))
         x = torch.linspace(0, 1, 3 * 8 * 8).view(1, 3, 8, 8)
-        assert torch.allclose(checkpoint.load(path).network(x).flatten()[::16], expected, atol=1e-4)
-    assert len(list(folder.glob("*.safetensors"))) == 2
+        network = checkpoint.load(path).network
+        if hasattr(network, "attach"):
+            network.attach(lambda image: image[:, :, ::16, ::16])
+        assert torch.allclose(network(x).flatten()[::16], expected, atol=1e-4)
+    assert len(list(folder.glob("*.safetensors"))) == 6
 
 
 def test_a_newer_format_is_refused():
