@@ -28,6 +28,10 @@ def normalised(image: Tensor) -> Tensor:
     return (image - mean) / deviation
 
 
+def _piece_count(length: int) -> int:
+    return max(min(workers.share(), length // FEWEST_TOKENS), math.ceil(length / MOST_TOKENS))
+
+
 class Layer(Block):
     """Works on a sequence in pieces, one for each worker. The running sum stays in float32."""
 
@@ -84,8 +88,7 @@ class ViT(nn.Module):
         if self.class_token:
             first = self.cls_token.float() + self.pos_embed[:, :1]
             x = torch.cat([first.expand(len(x), -1, -1), x], 1)
-        count = max(min(workers.share(), x.shape[1] // FEWEST_TOKENS), x.shape[1] / MOST_TOKENS)
-        pieces: Sequence[Tensor] = x.tensor_split(math.ceil(count) if is_split(x) else 1, 1)
+        pieces: Sequence[Tensor] = x.tensor_split(_piece_count(x.shape[1]) if is_split(x) else 1, 1)
         taps = []
         for number, layer in enumerate(self.layers, 1):
             pieces = layer(pieces)
