@@ -3,7 +3,6 @@
 Maps are (B, C, H, W) in channels-last memory throughout, so nothing is ever transposed.
 """
 
-import platform
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,10 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.models.base import Block, Folding
-from restore_cli.models.cells import Cell, is_split, map_cells, scan_cells
+from restore_cli.models.cells import Cell, map_cells, scan_cells
+from restore_cli.models.products import gram, pointwise
 
 EPSILON = 1e-5
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 LANES = 16  # widths that are a multiple of this fill whole vector registers
 
 
@@ -42,14 +41,6 @@ def gelu(x: Tensor) -> Tensor:
 def summable(x: Tensor) -> Tensor:
     """A form of `x` whose sums over many pixels cannot overflow."""
     return x.float() if x.dtype == torch.float16 else x
-
-
-def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A 1x1 convolution. On a single thread `conv2d` would pass oneDNN over for a matrix product,
-    which some processors run at half the rate."""
-    if HAS_ONEDNN and x.dtype == torch.float32 and is_split(x):
-        return torch.mkldnn_convolution(x, weight, bias, (0, 0), (1, 1), (1, 1), 1)
-    return F.conv2d(x, weight, bias)
 
 
 class Pointwise(nn.Conv2d):
@@ -166,12 +157,12 @@ class ChannelAttention(GlobalAttention):
 
     def sums(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         q, k = summable(q), summable(k)
-        return self.by_head(q).mT @ self.by_head(k), (q * q).sum(1), (k * k).sum(1)
+        return gram(self.by_head(q), self.by_head(k)), (q * q).sum(1), (k * k).sum(1)
 
-    def weights(self, gram: Tensor, *powers: Tensor) -> Tensor:
+    def weights(self, products: Tensor, *powers: Tensor) -> Tensor:
         """(B, heads, C / heads, C / heads): how much each channel takes from each other one."""
         q_norm, k_norm = (self.by_head(p.clamp_min(1e-24).sqrt()[:, None]) for p in powers)
-        return (gram / q_norm.mT / k_norm * self.temperature.float()).softmax(-1)
+        return (products / q_norm.mT / k_norm * self.temperature.float()).softmax(-1)
 
     def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
         project = self.by_head(self.project_out.weight.float().flatten(1)[None])
@@ -180,11 +171,13 @@ class ChannelAttention(GlobalAttention):
         return lambda v: mix_channels(v, matrix)
 
 
-def mix_channels(x: Tensor, matrices: Tensor) -> Tensor:
+def mix_channels(x: Tensor, matrices: Tensor, biases: Tensor | None = None) -> Tensor:
     """A 1x1 convolution with its own (outputs, inputs) matrix for each image of the batch."""
     if len(x) == 1:
-        return pointwise(x, matrices[0, :, :, None, None])
-    return pixels_last((tokens(x) @ matrices.mT).unflatten(1, x.shape[-2:]))
+        return pointwise(x, matrices[0, :, :, None, None], None if biases is None else biases[0])
+    mixed = tokens(x) @ matrices.mT
+    mixed = mixed if biases is None else mixed + biases[:, None]
+    return pixels_last(mixed.unflatten(1, x.shape[-2:]))
 
 
 class TransformerBlock(Block):

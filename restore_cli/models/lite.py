@@ -16,9 +16,9 @@ from restore_cli.models.blocks import (
     channels_last,
     conv,
     pixels_last,
-    pointwise,
 )
 from restore_cli.models.cells import map_cells, scan_cells
+from restore_cli.models.products import pointwise
 
 HEAD_WIDTH = 32
 EXPANSION = 2

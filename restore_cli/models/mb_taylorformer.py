@@ -22,6 +22,7 @@ from restore_cli.models.blocks import (
 )
 from restore_cli.models.cells import Cell, map_cells
 from restore_cli.models.deformable import deformable_depthwise
+from restore_cli.models.products import gram, pointwise
 from restore_cli.models.restormer import LEVELS, Local, UNet, holding
 from restore_cli.models.shapes import Shapes, count
 
@@ -75,7 +76,11 @@ class TaylorAttention(GlobalAttention):
     def scaled(self, x: Tensor) -> Tensor:
         heads = channels_last(x).unflatten(-1, (self.heads, -1))
         norm = torch.linalg.vector_norm(heads, dim=-1, keepdim=True)
-        return pixels_last((heads / (norm / self.qk_norm + GUARD)).flatten(3))
+        return self.times(x, pixels_last((norm[..., 0] / self.qk_norm + GUARD).reciprocal()))
+
+    def times(self, x: Tensor, factors: Tensor) -> Tensor:
+        """Each head by its own factor. A 1x1 repeats those faster than broadcasting does."""
+        return pointwise(factors, self.refine_att.folded()[2].T[..., None, None]).mul_(x)
 
     def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         to_q, to_k, to_v = self.folded()
@@ -83,7 +88,7 @@ class TaylorAttention(GlobalAttention):
         gate = pixels_last(self.refine_att(q, k))
         k, v = (summable(tokens(cell.trim(part))) for part in (k, to_v(x)))
         pixels = torch.full((), k.shape[1], device=k.device)
-        return (q, gate), (v.mT @ k, k.sum(1), v.sum(1), pixels)
+        return (q, gate), (gram(v, k), k.sum(1), v.sum(1), pixels)
 
     def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
         *totals, pixels = sums
@@ -91,14 +96,12 @@ class TaylorAttention(GlobalAttention):
         members = self.refine_att.folded()[2]
         gain = members.float().T @ self.temperature.float().view(-1, 1)
         numerator = (vk * (members.T @ members) * gain).to(members.dtype)
-        offset = (v_mean * gain.T).to(members.dtype)[..., None, None]
+        offset = (v_mean * gain.T).to(members.dtype)
         denominator = (k_mean[:, None] * members).to(members.dtype)
 
         def attend(q: Tensor, gate: Tensor) -> Tensor:
-            scale = channels_last(gate / (mix_channels(q, denominator) + 1))
-            heads = channels_last(mix_channels(q, numerator).add_(offset))
-            heads = heads.unflatten(-1, (self.heads, -1)) * scale[..., None]
-            return self.project_out(pixels_last(heads.flatten(3)))
+            scale = gate / (mix_channels(q, denominator) + 1)
+            return self.project_out(self.times(mix_channels(q, numerator, offset), scale))
 
         return attend
 

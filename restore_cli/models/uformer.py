@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from restore_cli import workers
 from restore_cli.models.base import Block, Folding, Network
-from restore_cli.models.blocks import channels_last, conv, depthwise, gelu, pixels_last, pointwise
+from restore_cli.models.blocks import channels_last, conv, depthwise, gelu, pixels_last
 from restore_cli.models.cells import is_split, map_cells
+from restore_cli.models.products import pointwise, short_attention
 from restore_cli.models.restormer import holding
 from restore_cli.models.shapes import Shapes, count
 
@@ -93,10 +93,10 @@ class WindowAttention(Folding[AttentionWeights]):
         """(B, windows, 64, C) -> the same"""
         weight, bias, position_bias = self.folded()
         qkv = channels_last(pointwise(pixels_last(windows), weight, bias))
-        q, k, v = qkv.flatten(0, 1).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        qkv = qkv.flatten(0, 1).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if mask is not None:
-            position_bias = position_bias + mask.to(q.dtype)
-        mixed = F.scaled_dot_product_attention(q, k, v, position_bias)
+            position_bias = position_bias + mask.to(qkv.dtype)
+        mixed = short_attention(qkv, position_bias)
         return channels_last(
             dense(self.proj, pixels_last(mixed.transpose(1, 2).reshape(windows.shape)))
         )

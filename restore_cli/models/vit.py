@@ -13,6 +13,7 @@ from restore_cli import workers
 from restore_cli.models.base import Block
 from restore_cli.models.blocks import pixels_last, tokens
 from restore_cli.models.cells import each, is_split
+from restore_cli.models.products import Linear, long_attention
 
 HEAD_WIDTH = 64
 FEWEST_TOKENS = 96  # in one worker's piece; with fewer it would mostly be reading weights
@@ -38,8 +39,8 @@ class Layer(Block):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm1, self.norm2 = layer_norm(width), layer_norm(width)
-        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.qkv, self.proj = Linear(width, 3 * width), Linear(width, width)
+        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
 
     def forward(self, pieces: Sequence[Tensor]) -> list[Tensor]:
         dtype = self.qkv.weight.dtype
@@ -53,7 +54,7 @@ class Layer(Block):
         keys, values = torch.cat([qkv[1:] for qkv in projected], 3)
 
         def finish(index: int) -> Tensor:
-            heard = F.scaled_dot_product_attention(projected[index][0], keys, values)
+            heard = long_attention(projected[index][0], keys, values)
             x = pieces[index] + self.proj(heard.transpose(1, 2).flatten(2))
             return x.add_(self.fc2(F.gelu(self.fc1(self.norm2(x.to(dtype))))))
 
