@@ -1,4 +1,4 @@
-"""Makes the damaged example pictures and the README's before/after sheet.
+"""Makes the example pictures and the README's before/after sheet.
 
 python examples/make.py
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from skimage import data
+from street import street
 
 import restore_cli
 from restore_cli.degrade import blur, common, rain
@@ -39,19 +40,18 @@ def hazy(_: np.random.Generator) -> np.ndarray:
 
 
 def main() -> None:
+    pictures = {"denoise": noisy, "deblur": blurry, "derain": rainy, "dehaze": hazy}
     columns = []
-    for task, damage in {
-        "denoise": noisy,
-        "deblur": blurry,
-        "derain": rainy,
-        "dehaze": hazy,
-    }.items():
-        before = common.to_bytes(damage(np.random.default_rng(1)))
-        restore_cli.save(restore_cli.Picture(before), HERE / f"{damage.__name__}.png")
+    for task, make in (pictures | {"segment": street}).items():
+        before = common.to_bytes(make(np.random.default_rng(1)))
+        restore_cli.save(restore_cli.Picture(before), HERE / f"{make.__name__}.png")
         after = restore_cli.load(task, "lite")(before)
-        columns.append(
-            np.vstack([p[20 : 20 + PANEL[1], 75 : 75 + PANEL[0]] for p in (before, after)])
-        )
+        if task == "segment":
+            whole = before, after.overlay().pixels
+            panels = [cv2.resize(p, PANEL, interpolation=cv2.INTER_AREA) for p in whole]
+        else:
+            panels = [p[20 : 20 + PANEL[1], 75 : 75 + PANEL[0]] for p in (before, after)]
+        columns.append(np.vstack(panels))
     restore_cli.save(restore_cli.Picture(np.hstack(columns)), HERE / "before-after.jpg", quality=92)
 
 

@@ -23,7 +23,7 @@ from restore_cli.pipeline import Options
 from restore_cli.weights import checkpoint
 
 RED, GREEN, BLUE = np.eye(3, dtype=np.uint8) * 255
-STREET = Path(__file__).parent.parent / "examples" / "street.jpg"
+STREET = Path(__file__).parent.parent / "examples" / "street.png"
 
 
 class ByColour(Labeller):
@@ -261,8 +261,9 @@ def test_lite_reads_a_street(restore, encoder):
     assert "street scenes only" in ran.err
     names = np.array([entry.name for entry in restore_cli.load("segment", "lite").classes])
     found = names[pixels_of("m.png")]
-    assert (found[-20:] == "road").mean() > 0.5
-    assert {"sky", "building"} <= set(found[: len(found) // 3].ravel())
+    assert (found[-20:, 50:-50] == "road").mean() > 0.95
+    assert (found[:60, 150:300] == "sky").mean() > 0.95
+    assert (found[80:180, :100] == "building").mean() > 0.95
 
 
 def test_training_on_own_classes(restore, encoder):
