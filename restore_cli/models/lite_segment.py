@@ -45,14 +45,20 @@ class Doubling(nn.Module):
 
 
 class LiteSegmenter(Labeller):
+    """It sees a picture with its shorter side at `side` pixels."""
+
     multiple = STRIDE
     bytes_per_pixel = 1000
-    framing = Framing(short=384, long=3072, window=768, stride=512, smooth=True)
 
     def __init__(
-        self, classes: Sequence[Mapping[str, Any]], encoder: str, features: int = 1536
+        self,
+        classes: Sequence[Mapping[str, Any]],
+        encoder: str,
+        features: int = 1536,
+        side: int = 384,
     ) -> None:
         super().__init__()
+        self.framing = Framing(side, 8 * side, 2 * side, 4 * side // 3, smooth=True)
         self.classes, self.needs = tuple(Class(**fields) for fields in classes), encoder
         self.gather = conv(features, WIDTHS[0], bias=True)
         self.context = nn.Sequential(ResidualBlock(WIDTHS[0]))

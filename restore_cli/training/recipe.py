@@ -42,7 +42,7 @@ PRESETS = {
         patch=192,
         batch=16,
     ),
-    "segment": Preset("lite_segment", {"encoder": "dinov2-small"}, patch=192, batch=8),
+    "segment": Preset("lite_segment", {"encoder": "dinov2-small", "side": 480}, patch=192, batch=8),
 }
 
 ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {

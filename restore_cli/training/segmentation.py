@@ -24,7 +24,8 @@ from restore_cli.training.course import check_count, hold_back
 from restore_cli.training.recipe import PRESETS, Recipe
 
 VIEW_BYTES = 5 << 20
-SECOND_VIEW_FROM = 0.1  # the share of the budget after which mirrored, zoomed views join in
+VIEWS = 4  # of each picture: the whole, then zoomed ones in another light, every other one mirrored
+VIEW_EVERY = 0.1  # the share of the budget after which one more joins in
 DROPPED_FEATURES = 0.15
 
 
@@ -36,8 +37,14 @@ class View(NamedTuple):
     labels: Tensor
 
 
+def _relit(pixels: Tensor, rng: Generator) -> Tensor:
+    """With another exposure, contrast and white balance."""
+    gains = np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.05, (3, 1, 1)), dtype=np.float32)
+    return (pixels ** np.exp(rng.normal(0, 0.2)) * torch.from_numpy(gains)).clamp(0, 1)
+
+
 class Segmentation:
-    """The encoder costs ten times what the decoder does, so it sees each picture only twice."""
+    """The encoder costs ten times what the decoder does, so it sees each picture a few times."""
 
     measure = "miou"
 
@@ -64,12 +71,12 @@ class Segmentation:
 
     def batch(self, step: int, done: float) -> list[View]:
         rng = default_rng([self.recipe.seed, 0, step])
+        kinds = min(VIEWS, 1 + int(done / VIEW_EVERY))
         choices = [
-            (self.training[rng.integers(len(self.training))], rng.random() < 0.5)
+            (self.training[rng.integers(len(self.training))], int(rng.random() * kinds))
             for _ in range(self.size)
         ]
-        late = done >= SECOND_VIEW_FROM
-        views = workers.run(lambda choice: self.view(choice[0], choice[1] and late), choices)
+        views = workers.run(lambda choice: self.view(*choice), choices)
         side = min(self.tokens, *(n for view in views for n in view.features.shape[1:]))
         return [self._varied(view, side, rng) for view in views]
 
@@ -89,7 +96,7 @@ class Segmentation:
 
     def score(self) -> float:
         def confusion(pair: Pair) -> np.ndarray:
-            view = self.view(pair, False)
+            view = self.view(pair, 0)
             logits, labels = self._predict([view._replace(pixels=view.pixels / 255)])
             both = (x.cpu().numpy() for x in (logits.argmax(1), labels))
             return metrics.confusion(*both, count=len(self.network.classes))
@@ -115,19 +122,21 @@ class Segmentation:
         annotations.check_size(pair.input, picture.pixels, pair.target, labels)
         return picture, labels
 
-    def _view(self, pair: Pair, second: bool) -> View:
+    def _view(self, pair: Pair, kind: int) -> View:
         picture, labels = self._read(pair)
-        if second:
-            rng = default_rng([self.recipe.seed, 2, *pair.name.encode(errors="replace")])
+        rng = default_rng([self.recipe.seed, 1 + kind, *pair.name.encode(errors="replace")])
+        if kind:
             extent = np.array(labels.shape)
-            window = np.ceil(extent * rng.uniform(0.65, 0.95)).astype(int)
+            window = np.ceil(extent * rng.uniform(0.65, 1)).astype(int)
             top, left = rng.integers(0, extent - window + 1)
             part = np.s_[top : top + window[0], left : left + window[1]]
-            picture = images.Picture(picture.pixels[part][:, ::-1])
-            labels = labels[part][:, ::-1]
+            way = -1 if kind % 2 else 1
+            picture = images.Picture(picture.pixels[part][:, ::way])
+            labels = labels[part][:, ::way]
         size = [-(-n // STRIDE) * STRIDE for n in self.network.framing.fit(*labels.shape)]
         given = feed.for_labelling(picture, *size, smooth=True)
         pixels = pixels_last(torch.from_numpy(given)[None])
+        pixels = _relit(pixels, rng) if kind else pixels
         labels = cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         with torch.no_grad():
             features = self.encoder(pixels.to(self.device))[0].half().cpu()
@@ -141,9 +150,6 @@ class Segmentation:
             for x, n in zip(view, (STRIDE, 1, STRIDE), strict=True)
         ]
         pixels, features, labels = (x.flip(2) for x in maps) if rng.random() < 0.5 else maps
-        gains = np.exp(rng.normal(0, 0.25) + rng.normal(0, 0.05, (3, 1, 1)), dtype=np.float32)
-        pixels = ((pixels / 255) ** np.exp(rng.normal(0, 0.2)) * torch.from_numpy(gains)).clamp(
-            0, 1
-        )
+        pixels = _relit(pixels / 255, rng)
         kept = (rng.random((len(features), 1, 1)) > DROPPED_FEATURES) / (1 - DROPPED_FEATURES)
         return View(pixels, features * torch.from_numpy(kept).float(), labels)
