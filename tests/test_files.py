@@ -93,7 +93,8 @@ def inspect(path):
             image.format.replace("MPO", "JPEG")
             == Image.registered_extensions()[path.suffix.lower()]
         )
-        pixels = imagecodecs.imread(path, codec="png") if image.format == "PNG" else np.array(image)
+        is_png = image.format == "PNG"
+        pixels = imagecodecs.png_decode(path.read_bytes()) if is_png else np.array(image)
         return pixels, image.getexif(), image.info | {"iptc": IptcImagePlugin.getiptcinfo(image)}
 
 

@@ -1,5 +1,7 @@
 import argparse
+import contextlib
 import os
+import pickle
 import re
 import zlib
 from pathlib import Path
@@ -11,6 +13,7 @@ import torch
 
 from restore_cli import catalog, workers
 from restore_cli.engine import Engine
+from restore_cli.errors import CheckpointError
 from restore_cli.labelling import Labelling
 from restore_cli.weights import checkpoint, pickles
 
@@ -108,13 +111,24 @@ class RunsCode:
         return open, ("ran", "w")
 
 
+def torch_opens_its_old_format():
+    torch.save({}, "old.pth", _use_new_zipfile_serialization=False)
+    with contextlib.suppress(pickle.UnpicklingError):
+        return torch.load("old.pth", weights_only=True) == {}
+    return False
+
+
 @pytest.mark.parametrize("as_zip", [True, False])
 def test_objects_in_meta_are_neither_run_nor_in_the_way(as_zip):
     meta = {"score": np.float64(1), "arguments": argparse.Namespace(a=1), "trap": RunsCode()}
     content = {"meta": meta | {"CLASSES": ("cat", "dog", "rug")}, "state_dict": small_state(3)}
     torch.save(content, "w.pth", _use_new_zipfile_serialization=as_zip)
-    network = checkpoint.load(Path("w.pth")).network
-    assert [entry.name for entry in network.classes] == ["cat", "dog", "rug"]
+    if as_zip or torch_opens_its_old_format():
+        network = checkpoint.load(Path("w.pth")).network
+        assert [entry.name for entry in network.classes] == ["cat", "dog", "rug"]
+    else:
+        with pytest.raises(CheckpointError, match=r"format from before 1\.6"):
+            checkpoint.load(Path("w.pth"))
     assert not os.path.exists("ran")
 
 

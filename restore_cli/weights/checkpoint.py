@@ -99,6 +99,11 @@ def _read(path: Path) -> tuple[State, dict[str, Any], list[str]]:
     except CheckpointError:
         raise
     except pickle.UnpicklingError as error:
+        if "not in the zipfile format" in str(error):
+            raise CheckpointError(
+                f"{path} is in torch's format from before 1.6, which torch {torch.__version__} "
+                "refuses as unsafe. Save it anew with torch 2.14 or older."
+            ) from error
         raise CheckpointError(
             f"{path} holds pickled objects besides tensors, and loading them could run code. "
             "Save its state dict alone."
