@@ -1,5 +1,7 @@
 """Inference takes other routes than training, and they must give the same numbers."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -27,6 +29,12 @@ def assert_same(fast, plain, tensors, tolerance):
 def test_linear_on_strided_tensors(dtype, tolerance):
     x, weight, bias = randoms(dtype, (2, 9, 5), (9, 7), (7,))
     assert_same(products.linear, F.linear, (x.mT, weight.T, bias), tolerance)
+
+
+def test_linear_with_gelu(dtype, tolerance):
+    tensors = randoms(dtype, (5, 9), (7, 9))
+    fused = partial(products.linear, gelu=True)
+    assert_same(fused, lambda x, weight: F.gelu(x @ weight.T), tensors, tolerance)
 
 
 @pytest.mark.parametrize("lead", [(1,), (1, 1), (1, 3), (2, 3)])

@@ -27,22 +27,24 @@ def _on_onednn(x: Tensor) -> bool:
     return is_split(x) and x.dtype in _onednn_types()
 
 
-def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A 1x1 convolution. On a single thread `conv2d` would pass oneDNN over in float32."""
-    if x.dtype == torch.float32 and _on_onednn(x):
-        return torch.mkldnn_convolution(x, weight, bias, (0, 0), (1, 1), (1, 1), 1)
-    return F.conv2d(x, weight, bias)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
     if _on_onednn(x):
-        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, "none", [], "")
-    return F.linear(x, weight, bias)
+        then: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, *then)
+    x = F.linear(x, weight, bias)
+    return F.gelu(x) if gelu else x
 
 
 class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+    def forward(self, x: Tensor, *, gelu: bool = False) -> Tensor:
+        return linear(x, self.weight, self.bias, gelu=gelu)
+
+
+def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A 1x1 convolution of a channels-last map."""
+    if _on_onednn(x):
+        return linear(x.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+    return F.conv2d(x, weight, bias)
 
 
 def gram(a: Tensor, b: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from restore_cli import workers
 from restore_cli.models.base import Block, Folding, Network
-from restore_cli.models.blocks import channels_last, conv, depthwise, gelu, pixels_last
+from restore_cli.models.blocks import channels_last, conv, depthwise, pixels_last
 from restore_cli.models.cells import is_split, map_cells
-from restore_cli.models.products import pointwise, short_attention
+from restore_cli.models.products import Linear, linear, short_attention
 from restore_cli.models.restormer import holding
 from restore_cli.models.shapes import Shapes, count
 
@@ -25,11 +26,6 @@ STAGES = (
     "conv",
     *(f"decoderlayer_{i}" for i in range(4)),
 )
-
-
-def dense(layer: nn.Linear, x: Tensor) -> Tensor:
-    """A linear layer on a (B, C, H, W) map."""
-    return pointwise(x, layer.weight[..., None, None], layer.bias)
 
 
 @lru_cache(32)
@@ -77,14 +73,14 @@ class WindowAttention(Folding[AttentionWeights]):
         line = torch.arange(WINDOW, device="cpu")
         place = (line[:, None] * (2 * WINDOW - 1) + line).flatten()
         self.register_buffer("relative_position_index", place[:, None] - place + place[-1])
-        self.qkv = holding(to_q=nn.Linear(width, width), to_kv=nn.Linear(width, 2 * width))
-        self.proj = nn.Linear(width, width)
+        self.qkv = holding(to_q=Linear(width, width), to_kv=Linear(width, 2 * width))
+        self.proj = Linear(width, width)
 
     def fold(self) -> AttentionWeights:
         layers: list[Any] = list(self.qkv.values())
         bias = self.relative_position_bias_table[self.relative_position_index]
         return AttentionWeights(
-            torch.cat([layer.weight for layer in layers])[..., None, None],
+            torch.cat([layer.weight for layer in layers]),
             torch.cat([layer.bias for layer in layers]),
             bias.permute(2, 0, 1)[None].contiguous(),
         )
@@ -92,27 +88,25 @@ class WindowAttention(Folding[AttentionWeights]):
     def forward(self, windows: Tensor, mask: Tensor | None) -> Tensor:
         """(B, windows, 64, C) -> the same"""
         weight, bias, position_bias = self.folded()
-        qkv = channels_last(pointwise(pixels_last(windows), weight, bias))
+        qkv = linear(windows, weight, bias)
         qkv = qkv.flatten(0, 1).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if mask is not None:
             position_bias = position_bias + mask.to(qkv.dtype)
         mixed = short_attention(qkv, position_bias)
-        return channels_last(
-            dense(self.proj, pixels_last(mixed.transpose(1, 2).reshape(windows.shape)))
-        )
+        return self.proj(mixed.transpose(1, 2).reshape(windows.shape))
 
 
 class LeFF(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.linear1 = nn.Sequential(nn.Linear(width, hidden))
+        self.linear1 = nn.Sequential(Linear(width, hidden))
         self.dwconv = nn.Sequential(depthwise(hidden, bias=True))
-        self.linear2 = nn.Sequential(nn.Linear(hidden, width))
+        self.linear2 = nn.Sequential(Linear(hidden, width))
 
     def forward(self, x: Tensor) -> Tensor:
-        first: Any = self.linear1[0]
-        second: Any = self.linear2[0]
-        return dense(second, gelu(self.dwconv(gelu(dense(first, x)))))
+        """(B, H, W, C) -> the same"""
+        hidden = self.dwconv(pixels_last(self.linear1[0](x, gelu=True)))
+        return self.linear2(F.gelu(channels_last(hidden)))
 
 
 class WindowBlock(Block):
@@ -131,7 +125,7 @@ class WindowBlock(Block):
         return map_cells(self.feed_forward, self.attend(x), halo=1)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        return self.mlp(pixels_last(self.norm2(channels_last(x)))).add_(x)
+        return pixels_last(self.mlp(self.norm2(channels_last(x)))).add_(x)
 
     def attend(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape

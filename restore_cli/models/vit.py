@@ -56,7 +56,7 @@ class Layer(Block):
         def finish(index: int) -> Tensor:
             heard = long_attention(projected[index][0], keys, values)
             x = pieces[index] + self.proj(heard.transpose(1, 2).flatten(2))
-            return x.add_(self.fc2(F.gelu(self.fc1(self.norm2(x.to(dtype))))))
+            return x.add_(self.fc2(self.fc1(self.norm2(x.to(dtype)), gelu=True)))
 
         return each(finish, range(len(pieces)), like=pieces[0])
 
