@@ -24,6 +24,7 @@ from contestants import MODELS
 
 from restore_cli.engine import devices
 from restore_cli.engine.precision import DTYPES
+from restore_cli.models import products
 
 KEPT_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "1073741824", "MALLOC_TRIM_THRESHOLD_": "2147483647"}
 SMALL, HD, LARGE = (256, 256), (1280, 720), (4000, 3000)
@@ -36,7 +37,7 @@ def races(name: str, every_peer: bool) -> dict[Size, list[str]]:
     task, arch, _, in_spandrel = MODELS[name]
     prepared = ["eager", "compiled", *["onnxruntime", "openvino"] * in_spandrel]
     if task == "segment":  # it resizes every picture, so peers meet it where it does not
-        return {(512, 512): prepared, HD: []} if arch else {(512, 384): prepared, HD: [], LARGE: []}
+        return {(512, 512): prepared, HD: []} if arch else {(640, 480): prepared, HD: [], LARGE: []}
     if arch:
         return {SMALL: prepared, HD: prepared if every_peer else ["eager"] * in_spandrel}
     compiled = ["compiled"] * (every_peer or task == "denoise")
@@ -80,12 +81,13 @@ def through_cli(name: str, size: Size, count: int, arguments: argparse.Namespace
 
 
 def peak_rate(device: torch.device, precision: str) -> float:
-    """FLOP/s of large matrix products."""
+    """FLOP/s of large matrix products, by the faster library."""
     side = 1536 if device.type == "cpu" else 8192
     matrix, times = torch.randn(side, side).to(device, DTYPES[precision]), []
-    for _ in range(12):
+    for product in (torch.matmul, products.linear) * 12:
         started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
+        with torch.no_grad():
+            product(matrix, matrix)[0, 0].item()
         times.append(time.perf_counter() - started)
     return 2 * side**3 / min(times)
 
