@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.models.base import Block, Folding
-from restore_cli.models.cells import Cell, map_cells, scan_cells
+from restore_cli.models.cells import CELL_SIDE, Cell, map_cells, scan_cells
 from restore_cli.models.products import gram, pointwise
 
 EPSILON = 1e-5
+NARROW = 48  # maps this narrow get larger cells, or Python would take longer than the arithmetic
 LANES = 16  # widths that are a multiple of this fill whole vector registers
 
 
@@ -190,10 +191,14 @@ class TransformerBlock(Block):
         self.attn = attention
         self.norm2 = ChannelNorm(width, bias=norm_bias)
         self.ffn = GatedFeedForward(width, expansion)
+        self.side = CELL_SIDE * (2 if width <= NARROW else 1)
 
     def forward(self, x: Tensor) -> Tensor:
         kept, shares = scan_cells(
-            lambda cell, piece: self.attn.scan(cell, self.norm1(piece)), x, halo=self.attn.halo
+            lambda cell, piece: self.attn.scan(cell, self.norm1(piece)),
+            x,
+            halo=self.attn.halo,
+            side=self.side,
         )
         sums = (torch.stack(parts).float().sum(0) for parts in zip(*shares, strict=True))
         return self.finish(self.attn.mixer(*sums), x, *kept)
@@ -205,4 +210,4 @@ class TransformerBlock(Block):
             piece = attend(*kept).add_(piece)
             return self.ffn(self.norm2(piece)).add_(piece)
 
-        return map_cells(local, x, *kept, halo=1)
+        return map_cells(local, x, *kept, halo=1, side=self.side)
