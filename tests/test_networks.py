@@ -97,6 +97,11 @@ def test_runs_in_sixteen_bits(arch, name, tmp_path):
     assert 35 < precision.agreement(exact, rough) < 120
 
 
+@pytest.mark.parametrize("arch", TINY)
+def test_black_stays_finite_in_fp16(arch):
+    assert infer(tiny(arch).half(), torch.zeros(1, 3, 24, 24)).isfinite().all()
+
+
 def test_uformer_treats_rows_and_columns_alike():
     """Rectangles have no reference; transposing picture and weights must transpose the result."""
     network, mirrored = tiny("uformer"), tiny("uformer")

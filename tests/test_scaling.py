@@ -1,5 +1,6 @@
 """Shards, several devices, memory limits and Ray."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -116,24 +117,32 @@ sys.addaudithook(guard)
 """
 
 
+def is_working(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return "ray::_work" in " ".join(process.cmdline())
+
+
 def test_ray_survives_a_killed_worker_and_keeps_to_this_machine(monkeypatch):
     pytest.importorskip("ray")
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(ONLY_LOOPBACK)
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
     monkeypatch.setenv("STRAYS", os.path.abspath("strays"))
-    names = folder(12, (300, 300))
+    names = folder(12, (600, 600))
     Path("in/bad.png").write_text("no picture")
     process = spawn("denoise", "in", "-o", "out", "--ray", "local", "--json", text=True)
     lines = [process.stdout.readline() for _ in range(3)]
     family = psutil.Process(process.pid).children(recursive=True)
-    busy = [child for child in family if "ray::_work" in " ".join(child.cmdline())]
+    while not (busy := [child for child in family if is_working(child)]):
+        assert process.poll() is None
     busy[0].kill()
     records = [json.loads(line) for line in [*lines, *process.stdout]]
     assert process.wait() == 1
     assert [record["status"] for record in records] == ["failed"] + ["ok"] * 12
     assert sorted(record["input"] for record in records[1:]) == sorted(names)
-    assert visible_files("out") == sorted(name.removeprefix("in/") for name in names)
+    whole = [name for name in visible_files("out") if not name.endswith(".part")]
+    assert whole == sorted(name.removeprefix("in/") for name in names)
+    assert len(visible_files("out")) <= len(whole) + 1  # the worker may have died while writing
     assert not os.path.exists("strays"), Path("strays").read_text()
     local = restore_cli.load("denoise")(names[-1]).pixels
     assert np.abs(pixels_of(names[-1].replace("in/", "out/")) - local.astype(int)).max() <= 1

@@ -76,7 +76,8 @@ class TaylorAttention(GlobalAttention):
     def scaled(self, x: Tensor) -> Tensor:
         heads = channels_last(x).unflatten(-1, (self.heads, -1))
         norm = torch.linalg.vector_norm(heads, dim=-1, keepdim=True)
-        return self.times(x, pixels_last((norm[..., 0] / self.qk_norm + GUARD).reciprocal()))
+        factors = (norm[..., 0] / self.qk_norm + GUARD).reciprocal()
+        return self.times(x, pixels_last(factors.clamp_max(torch.finfo(x.dtype).max)))
 
     def times(self, x: Tensor, factors: Tensor) -> Tensor:
         """Each head by its own factor. A 1x1 repeats those faster than broadcasting does."""
