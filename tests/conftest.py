@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -84,6 +85,7 @@ def restore(capsys):
 
 
 def spawn(*arguments, **options):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     command = [sys.executable, "-m", "restore_cli", *map(str, arguments)]
     return subprocess.Popen(command, **pipes | options)
