@@ -123,8 +123,9 @@ def tiny() -> None:
 
 def scoring() -> None:
     """On pictures of CBSD68's number and size."""
-    from restore_cli import datasets, protocols
-    from restore_cli.jobs.bench import Bench
+    from restore_cli.data import datasets
+    from restore_cli.evaluation import protocols
+    from restore_cli.evaluation.bench import Bench
 
     source = jpeg("clean.jpg", 481, 321)
     pairs = datasets.find(Path(copies(source, "set", 68)))

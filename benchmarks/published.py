@@ -16,10 +16,9 @@ from common import decibels, header, row
 from skimage import data
 
 import restore_cli
-from restore_cli import catalog
-from restore_cli.catalog import Entry
-from restore_cli.degrade import blur, common, noise, rain
-from restore_cli.weights import store
+from restore_cli.data.degrade import blur, common, noise, rain
+from restore_cli.weights import catalog, store
+from restore_cli.weights.catalog import Entry
 
 
 def example(entry: Entry) -> tuple[list[np.ndarray], np.ndarray]:

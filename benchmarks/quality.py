@@ -17,7 +17,7 @@ import numpy as np
 from common import RESTORE, header, row
 
 import restore_cli
-from restore_cli.degrade import blur, common
+from restore_cli.data.degrade import blur, common
 
 SETS = {
     "denoise": [*(f"cbsd68 --sigma {sigma}" for sigma in (15, 25, 50)), "noise-real"],

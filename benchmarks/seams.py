@@ -15,7 +15,7 @@ import torch
 from common import decibels, header, picture, row
 
 import restore_cli
-from restore_cli import tiling
+from restore_cli.inference import tiling
 from restore_cli.models.base import Network
 
 WIDTH, HEIGHT, TILE = 1024, 768, 256

@@ -11,7 +11,7 @@ from skimage import data
 from street import street
 
 import restore_cli
-from restore_cli.degrade import blur, common, rain
+from restore_cli.data.degrade import blur, common, rain
 
 HERE = Path(__file__).parent
 PANEL = (300, 200)

@@ -14,7 +14,7 @@ from restore_cli.events import Listener
 if TYPE_CHECKING:
     from restore_cli.api import Restorer, Segmenter, load
     from restore_cli.images import Picture, read, save, to_pil
-    from restore_cli.segmentation import Segmentation
+    from restore_cli.masks.segmentation import Segmentation
 
 __version__ = "0.2.0"
 __all__ = [

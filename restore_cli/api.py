@@ -10,17 +10,19 @@ import numpy as np
 import torch
 from PIL import Image
 
-from restore_cli import images, loading, machine, tasks, tiling
+from restore_cli import images, tasks
 from restore_cli.engine import Engine, choose_device
 from restore_cli.errors import ImageError, UsageError
 from restore_cli.events import Listener
 from restore_cli.images import Picture, feed
-from restore_cli.labelling import Labelling
-from restore_cli.loading import Found
-from restore_cli.models.base import Labeller, SceneNetwork
-from restore_cli.pipeline import Crop, OnProgress, Options, Pass, Result
-from restore_cli.segmentation import Segmentation
-from restore_cli.weights import store
+from restore_cli.inference import tiling
+from restore_cli.inference.labelling import Labelling
+from restore_cli.inference.pipeline import Crop, OnProgress, Options, Pass, Result
+from restore_cli.masks.segmentation import Segmentation
+from restore_cli.models.base import SegmentationNetwork
+from restore_cli.system import machine
+from restore_cli.weights import loading, store
+from restore_cli.weights.loading import Found
 
 FilePath = str | os.PathLike[str]
 ARRAY_TYPES = (np.uint8, np.uint16, np.float16, np.float32, np.float64)
@@ -100,7 +102,7 @@ class Model:
     ) -> None:
         self.path, self.entry, self.options = found.path, found.entry, options
         self.name = found.entry.name if found.entry else found.path.name
-        if precision == "auto" and isinstance(found.network, SceneNetwork):
+        if precision == "auto" and found.network.thumbnail_side:
             precision = "fp32"  # its network sees only a thumbnail, so there is nothing to gain
         self.engine = Engine(
             found.network, device, precision, lambda: self.weights_sha256, max_memory
@@ -123,7 +125,7 @@ class Segmenter(Model):
     def __init__(self, *arguments: Any, scales: Sequence[float], flip: bool) -> None:
         super().__init__(*arguments)
         network = self.engine.network
-        assert isinstance(network, Labeller)
+        assert isinstance(network, SegmentationNetwork)
         self.classes = network.classes
         framing = network.framing.windowed(self.options.tile, self.options.overlap)
         self.labelling = Labelling(self.engine, framing, scales=scales, flip=flip)

@@ -14,13 +14,13 @@ from hypothesis import settings
 from PIL import Image
 from skimage import data
 
-from restore_cli import DownloadError, Listener, catalog, models
+from restore_cli import DownloadError, Listener, models
 from restore_cli.api import Restorer
 from restore_cli.cli.app import run
-from restore_cli.loading import Found
+from restore_cli.inference.pipeline import Options
 from restore_cli.models.base import Network
-from restore_cli.pipeline import Options
-from restore_cli.weights import store
+from restore_cli.weights import catalog, store
+from restore_cli.weights.loading import Found
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -12,8 +12,11 @@ from scipy.ndimage import gaussian_filter
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from restore_cli import UsageError, catalog, datasets, metrics
-from restore_cli.jobs.bench import published_score
+from restore_cli import UsageError
+from restore_cli.data import datasets
+from restore_cli.evaluation import metrics
+from restore_cli.evaluation.bench import published_score
+from restore_cli.weights import catalog
 
 
 def volume_ssim(a, b):

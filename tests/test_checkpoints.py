@@ -54,8 +54,8 @@ def test_a_stored_file_of_format_1_still_opens():
         expected = torch.tensor(json.loads(path.with_suffix(".json").read_text()))
         x = torch.linspace(0, 1, 3 * 8 * 8).view(1, 3, 8, 8)
         network = checkpoint.load(path).network
-        if hasattr(network, "attach"):
-            network.attach(lambda image: image[:, :, ::16, ::16])
+        if network.encoder_name:
+            network.attach_encoder(lambda image: image[:, :, ::16, ::16])
         assert torch.allclose(network(x).flatten()[::16], expected, atol=1e-4)
     assert len(list(folder.glob("*.safetensors"))) == 6
 

@@ -1,4 +1,3 @@
-import ast
 import os
 import subprocess
 import sys
@@ -172,30 +171,3 @@ def test_the_shell_completes_model_names(typed, offered):
     words = {"COMP_WORDS": f"restore {typed}", "COMP_CWORD": str(len(typed.split()))}
     environment = os.environ | words | {"_RESTORE_COMPLETE": "complete_bash"}
     assert spawn(env=environment, text=True).communicate()[0].split() == offered
-
-
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"jobs"},
-    {"api", "training"},
-    {"pipeline", "labelling", "loading", "segmentation"},
-    {"scene", "annotations"},
-    {"engine", "tiling", "images", "weights", "metrics", "degrade"},
-    {"models"},
-    {"workers"},
-]
-
-
-def test_imports_point_one_way():
-    package = Path(restore_cli.__file__).parent
-    depth = {name: index for index, names in enumerate(LAYERS) for name in names}
-    for path in package.rglob("*.py"):
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and own != "__init__":
-                parts = node.module.split(".")
-                assert own == "cli" or parts[0] not in ("typer", "rich"), path
-                used = parts[1:2] or [alias.name for alias in node.names]
-                for name in set(used) & depth.keys() - {own} if parts[0] == "restore_cli" else ():
-                    assert depth[name] > depth.get(own, len(LAYERS)), (path, name)

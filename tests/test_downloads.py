@@ -14,8 +14,7 @@ import pytest
 import torch
 from conftest import spawn, tiny, write
 
-from restore_cli import catalog
-from restore_cli.weights import sources, store
+from restore_cli.weights import catalog, sources, store
 
 
 def saved(content):

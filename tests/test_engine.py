@@ -11,9 +11,10 @@ import reference
 import torch
 from conftest import Scripted, photo, restorer_for
 
-from restore_cli import ImageError, Picture, load, machine, models, workers
+from restore_cli import ImageError, Picture, load, models
 from restore_cli.engine import devices, precision
 from restore_cli.engine.batching import SharedBatches
+from restore_cli.system import machine, workers
 from restore_cli.training.recipe import PRESETS
 
 

@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import restore_cli
-from restore_cli import catalog, models, workers
+from restore_cli import models
 from restore_cli.engine import precision
 from restore_cli.models.base import freeze
 from restore_cli.models.deformable import deformable_depthwise
-from restore_cli.weights import checkpoint
+from restore_cli.system import workers
+from restore_cli.weights import catalog, checkpoint
 
 TOLERANCES = {
     "restormer-withbias": 1e-4,

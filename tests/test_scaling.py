@@ -14,12 +14,12 @@ import torch
 from conftest import Scripted, noisy, photo, pixels_of, restorer_for, spawn, visible_files, write
 
 import restore_cli
-from restore_cli import machine
+from restore_cli.batch.batch import Batch
+from restore_cli.batch.handlers import Restoring
+from restore_cli.batch.order import Order
+from restore_cli.batch.plan import Job
 from restore_cli.engine import transfers
-from restore_cli.jobs.batch import Batch
-from restore_cli.jobs.handlers import Restoring
-from restore_cli.jobs.order import Order
-from restore_cli.jobs.plan import Job
+from restore_cli.system import machine
 
 
 def folder(count, size=(16, 16)):

@@ -14,22 +14,23 @@ from test_setr import small_state
 from torch.nn import functional as F
 
 import restore_cli
-from restore_cli import labelling, labels, tiling
 from restore_cli.api import Segmenter
-from restore_cli.jobs import handlers
-from restore_cli.loading import Found
-from restore_cli.models.base import Framing, Labeller
-from restore_cli.pipeline import Options
+from restore_cli.batch import handlers
+from restore_cli.inference import labelling, tiling
+from restore_cli.inference.pipeline import Options
+from restore_cli.masks import classes as class_lists
+from restore_cli.models.base import Framing, SegmentationNetwork
 from restore_cli.weights import checkpoint
+from restore_cli.weights.loading import Found
 
 RED, GREEN, BLUE = np.eye(3, dtype=np.uint8) * 255
 STREET = Path(__file__).parent.parent / "examples" / "street.png"
 
 
-class ByColour(Labeller):
+class ByColour(SegmentationNetwork):
     """Each channel is a class's logit."""
 
-    classes = labels.named(["brick wall", "tree", "sky"])
+    classes = class_lists.named(["brick wall", "tree", "sky"])
     framing = Framing(short=48, long=200, window=32, stride=21)
 
     def __init__(self, function=lambda x: x):

@@ -11,11 +11,11 @@ import pytest
 import reference
 import torch
 
-from restore_cli import catalog, workers
 from restore_cli.engine import Engine
 from restore_cli.errors import CheckpointError
-from restore_cli.labelling import Labelling
-from restore_cli.weights import checkpoint, pickles
+from restore_cli.inference.labelling import Labelling
+from restore_cli.system import workers
+from restore_cli.weights import catalog, checkpoint, pickles
 
 SLOW = pytest.mark.slow
 DECODERS = ("naive", "pup", "mla")

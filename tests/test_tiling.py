@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import restore_cli
-from restore_cli import catalog, tiling
+from restore_cli.inference import tiling
 from restore_cli.models.base import Network
 from restore_cli.models.uformer import Uformer
-from restore_cli.weights import checkpoint
+from restore_cli.weights import catalog, checkpoint
 
 
 @settings(max_examples=120)

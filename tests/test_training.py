@@ -6,10 +6,10 @@ import torch
 from conftest import decibels, noisy, photo, pixels_of, tiny, write
 
 from restore_cli import Listener, RestoreError
-from restore_cli.degrade import SYNTHESES
-from restore_cli.jobs.train import prepare
+from restore_cli.data.degrade import SYNTHESES
 from restore_cli.training import loop, samples
 from restore_cli.training.recipe import Recipe
+from restore_cli.training.train import prepare
 from restore_cli.weights import checkpoint
 
 QUICK = ("--data", "clean", "-o", "m.safetensors", "--patch", 16, "--batch", 2)

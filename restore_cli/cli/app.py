@@ -53,8 +53,9 @@ def info(json: options.Json = False) -> None:
     import platform
     from importlib.metadata import version
 
-    from restore_cli import api, settings, workers
+    from restore_cli import api, settings
     from restore_cli.engine import devices
+    from restore_cli.system import workers
 
     lite = api.load("denoise", "lite")
     facts = {

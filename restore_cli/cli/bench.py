@@ -9,14 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from restore_cli import atomic, datasets, labels, protocols, tasks
+from restore_cli import tasks
 from restore_cli.cli import bench_tables, options
 from restore_cli.cli.display import Display, emit_json, say
+from restore_cli.data import datasets
 from restore_cli.errors import UsageError, suggest
+from restore_cli.evaluation import protocols
+from restore_cli.masks import classes as class_lists
+from restore_cli.system import atomic
 
 if TYPE_CHECKING:
-    from restore_cli.jobs.bench import Case, Report
-    from restore_cli.jobs.bench_masks import MaskReport
+    from restore_cli.evaluation.bench import Case, Report
+    from restore_cli.evaluation.bench_masks import MaskReport
 
 Loader = Callable[[], Any]
 
@@ -36,7 +40,8 @@ class Data:
         str | None,
         Option(
             metavar="NAME",
-            help=f"{', '.join(protocols.PROTOCOLS)}; for segment {', '.join(labels.PUBLISHED)}.",
+            help=f"{', '.join(protocols.PROTOCOLS)}; "
+            f"for segment {', '.join(class_lists.PUBLISHED)}.",
         ),
     ] = None
 
@@ -91,8 +96,8 @@ def bench(
       restore bench deblur GoPro/test --restored other_tool/
       restore bench segment CamVid/test -m lite
     """
-    from restore_cli import catalog
-    from restore_cli.jobs import reports
+    from restore_cli.evaluation import reports
+    from restore_cli.weights import catalog
 
     row = tasks.find(task)
     for_pictures = asdict(scoring) | {
@@ -148,8 +153,8 @@ def _score_pictures(
     display: Display,
     html: Path | None,
 ) -> "list[Report]":
-    from restore_cli.jobs import reports
-    from restore_cli.jobs.bench import Bench, published_score
+    from restore_cli.evaluation import reports
+    from restore_cli.evaluation.bench import Bench, published_score
 
     rules = protocols.choose(task, data.protocol, **asdict(scoring))
     folder, pairs = _find_pairs(
@@ -183,14 +188,14 @@ def _score_pictures(
 
 
 def _score_masks(data: Data, loaders: Sequence[Loader], display: Display) -> "list[MaskReport]":
-    from restore_cli import annotations
-    from restore_cli.jobs.bench import published_score
-    from restore_cli.jobs.bench_masks import MaskBench
+    from restore_cli.data import annotations
+    from restore_cli.evaluation.bench import published_score
+    from restore_cli.evaluation.bench_masks import MaskBench
 
-    if (name := data.protocol) and name not in labels.PUBLISHED:
-        raise UsageError(f"There is no protocol '{name}'. {suggest(name, labels.PUBLISHED)}")
+    if (name := data.protocol) and name not in class_lists.PUBLISHED:
+        raise UsageError(f"There is no protocol '{name}'. {suggest(name, class_lists.PUBLISHED)}")
     found = annotations.find(data.dataset, data.input, data.target)
-    job, results = MaskBench(found, labels.published(name) if name else None), []
+    job, results = MaskBench(found, class_lists.published(name) if name else None), []
     counter = partial(_counter, display, total=len(found.pairs))
     for load in loaders:
         segmenter = load()

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from restore_cli.cli.display import plain, table
 
 if TYPE_CHECKING:
-    from restore_cli.jobs.bench import Report
-    from restore_cli.jobs.bench_masks import MaskReport
+    from restore_cli.evaluation.bench import Report
+    from restore_cli.evaluation.bench_masks import MaskReport
 
 
 def show_pictures(results: Sequence["Report"]) -> None:

@@ -12,13 +12,13 @@ import typer
 from typer import Argument, Option
 
 from restore_cli import formats
+from restore_cli.batch import plan
+from restore_cli.batch.order import Order
+from restore_cli.batch.plan import STREAM, Job, Outcome
 from restore_cli.cli import options
 from restore_cli.cli.display import Display
 from restore_cli.cli.tally import Tally
 from restore_cli.errors import RestoreError, UsageError
-from restore_cli.jobs import plan
-from restore_cli.jobs.order import Order
-from restore_cli.jobs.plan import STREAM, Job, Outcome
 from restore_cli.tasks import Task
 
 
@@ -112,7 +112,7 @@ def order_for(
 def run(
     task: Task, request: plan.Request, order: Order, batching: Batching, running: options.Running
 ) -> None:
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     started, weights = time.monotonic(), order.model["weights"]
     name = weights.name if weights else catalog.find(task.name, order.model["model"]).name
@@ -138,10 +138,10 @@ def _prepare(
     order: Order, device: str, ray: str | None, tally: Tally
 ) -> Callable[[list[Job]], str]:
     """Load the model on each device. The function returned does the jobs and says on what."""
+    from restore_cli.batch import cluster
+    from restore_cli.batch.batch import Batch
+    from restore_cli.batch.handlers import open_handler
     from restore_cli.engine import choose_devices
-    from restore_cli.jobs import cluster
-    from restore_cli.jobs.batch import Batch
-    from restore_cli.jobs.handlers import open_handler
 
     if ray:
         if device not in ("auto", "cpu", "cuda"):

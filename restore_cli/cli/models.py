@@ -13,7 +13,7 @@ from restore_cli.cli.display import Display, emit_json, plain, say, table
 from restore_cli.errors import CheckpointError, DownloadError, UsageError, suggest
 
 if TYPE_CHECKING:
-    from restore_cli.catalog import Entry
+    from restore_cli.weights.catalog import Entry
 
 app = typer.Typer(help="List, download, verify and remove models.", rich_markup_mode=None)
 
@@ -40,7 +40,7 @@ def list_models(
     json: options.Json = False,
 ) -> None:
     """List the models."""
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     order = [tasks.find(task).name] if task else list(tasks.TASKS)
     entries = [entry for name in order for entry in catalog.entries() if entry.task == name]
@@ -101,8 +101,7 @@ def download(
     quiet: options.Quiet = False,
 ) -> None:
     """Fetch models ahead of their first use."""
-    from restore_cli import catalog
-    from restore_cli.weights import store
+    from restore_cli.weights import catalog, store
 
     def fetch(entry: "Entry") -> str:
         with Display(quiet=quiet) as display:
@@ -150,13 +149,13 @@ def _each(entries: "list[Entry]", action: "Callable[[Entry], str]") -> None:
 
 
 def _published() -> "list[Entry]":
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     return [entry for entry in catalog.entries() if entry.sources]
 
 
 def _resolve(words: list[str] | None, *, shared_names: bool = False) -> "list[Entry]":
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     if not words:
         raise UsageError("Name a model, such as denoise/restormer. 'restore models' lists them.")

@@ -39,7 +39,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def model_names(context: typer.Context, incomplete: str) -> list[str]:
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     # While an option's value is being completed, the task before it may be left unparsed.
     task = context.params.get("task") or next(iter(context.args), context.info_name)
@@ -50,7 +50,7 @@ def model_names(context: typer.Context, incomplete: str) -> list[str]:
 
 
 def full_names(incomplete: str) -> list[str]:
-    from restore_cli import catalog
+    from restore_cli.weights import catalog
 
     return [str(entry) for entry in catalog.entries() if str(entry).startswith(incomplete)]
 

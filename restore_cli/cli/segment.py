@@ -7,10 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from restore_cli import formats, tasks
+from restore_cli.batch.plan import STREAM
 from restore_cli.cli import files, options
 from restore_cli.cli.files import Batching, Files
 from restore_cli.errors import UsageError
-from restore_cli.jobs.plan import STREAM
 
 TASK = tasks.TASKS["segment"]
 HELP = f"""{TASK.summary}

@@ -5,9 +5,9 @@ import sys
 import time
 from collections import Counter
 
+from restore_cli.batch.plan import STREAM, Job, Outcome
 from restore_cli.cli.display import Display, duration, emit_json, plain, table
 from restore_cli.errors import RestoreError, UsageError
-from restore_cli.jobs.plan import STREAM, Job, Outcome
 from restore_cli.tasks import Task
 
 UNCHANGED_DB = 45.0

@@ -93,8 +93,8 @@ def train(
     if labels and (loss, pair_share) != (Recipe.loss, Recipe.pair_share):
         raise UsageError("--loss and --pair-share are not for segment.")
     unit = "mIoU" if labels else "dB"
-    from restore_cli.jobs.train import prepare
     from restore_cli.training.loop import Status
+    from restore_cli.training.train import prepare
 
     recipe = Recipe(
         task,

@@ -5,8 +5,8 @@ import re
 
 import torch
 
-from restore_cli import machine
 from restore_cli.errors import UsageError
+from restore_cli.system import machine
 
 
 def available() -> list[str]:

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from restore_cli import __version__, atomic, settings
+from restore_cli import __version__, settings
+from restore_cli.system import atomic
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 REQUIRED_DB = 50.0

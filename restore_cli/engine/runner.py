@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from restore_cli import workers
 from restore_cli.engine import devices, transfers
 from restore_cli.engine.batching import SharedBatches
 from restore_cli.engine.precision import DTYPES, agreement, is_close_enough, probes
 from restore_cli.errors import ImageError, UsageError, suggest
 from restore_cli.models.base import Block, Network, freeze
+from restore_cli.system import workers
 
 GPU_MEMORY_FACTOR = 4  # a GPU works on whole maps, not cells
 MEMORY_SHARE = 0.6
@@ -114,9 +114,9 @@ class Engine:
             return self._forward(batch)
         return transfers.download(self._forward(transfers.upload(batch, self.device)))
 
-    def survey(self, thumbnail: Tensor) -> Tensor:
+    def estimate_scene(self, thumbnail: Tensor) -> Tensor:
         """A `SceneNetwork`'s maps."""
-        return self._checked(thumbnail, "survey")
+        return self._checked(thumbnail, "estimate_scene")
 
     def _tick(self, share: float) -> None:
         if on_advance := getattr(self._local, "on_advance", None):

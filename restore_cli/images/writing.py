@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 from PIL.ExifTags import IFD, Base
 
-from restore_cli import atomic, formats
+from restore_cli import formats
 from restore_cli.errors import ImageError, reason
 from restore_cli.images import heif
 from restore_cli.images.metadata import Metadata, iptc_segment
 from restore_cli.images.picture import Picture, convert_depth
+from restore_cli.system import atomic
 
 DEFAULT_QUALITY = 95
 JPEG_SEGMENT = 65_400

@@ -1,4 +1,7 @@
-"""The networks: tensors in, tensors out. An architecture's name is its module's name."""
+"""The networks: tensors in, tensors out.
+
+An architecture's name is its module's path, with `_` for the dot: `lite_blur` is `lite/blur.py`.
+"""
 
 import pkgutil
 from collections.abc import Iterator, Mapping
@@ -12,10 +15,10 @@ from restore_cli.models.base import Network
 
 def architectures() -> Iterator[tuple[str, ModuleType]]:
     """Every module here that offers `build(**config)`."""
-    for found in pkgutil.iter_modules(__path__):
-        module = import_module(f"{__name__}.{found.name}")
+    for found in pkgutil.walk_packages(__path__, f"{__name__}."):
+        module = import_module(found.name)
         if hasattr(module, "build"):
-            yield found.name, module
+            yield found.name.removeprefix(f"{__name__}.").replace(".", "_"), module
 
 
 def build(arch: str, config: Mapping[str, Any]) -> Network:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli.labels import Classes
+from restore_cli.masks.classes import Classes
 
 Weights = TypeVar("Weights")
 
@@ -21,6 +21,27 @@ class Network(nn.Module):
     bytes_per_pixel = 4000  # peak working memory in float32, with the map cut into cells
     tile = 1024  # the largest tile that pays on a CPU
     overlap = 32
+    classes: Classes = ()  # a network that has classes gives logits, not a picture
+    thumbnail_side: int | None = None  # set by one that works through `estimate_scene`
+    encoder_name: str | None = None  # the catalogue entry that `attach_encoder` must be given
+    is_encoder = False  # it gives features, and is of no use by itself
+    has_draft = False  # it has a cheap first stage, `draft`, worth training before the rest
+
+    def estimate_scene(self, thumbnail: Tensor) -> Tensor:
+        """Coarse float32 maps that cover the whole picture."""
+        raise NotImplementedError
+
+    def restore_pixels(self, image: Tensor, maps: Tensor) -> Tensor:
+        """Restore any part of the picture, given that part of the maps at its own size."""
+        raise NotImplementedError
+
+    def draft(self, image: Tensor) -> Tensor:
+        """The first stage's result."""
+        raise NotImplementedError
+
+    def attach_encoder(self, encoder: "Network") -> None:
+        """Give it the pretrained encoder that its own file leaves out."""
+        raise NotImplementedError
 
     def residual(self, x: Tensor) -> Tensor:
         """What to add to `x`, which is padded, channels-last and in the network's dtype."""
@@ -43,34 +64,8 @@ class Network(nn.Module):
         return self.start(image) + self.residual(self.prepare(image))[..., :height, :width].float()
 
 
-class SceneNetwork(Network):
-    """Looks at a thumbnail of the whole picture once, then works on each pixel by itself."""
-
-    thumbnail_side = 128
-
-    def survey(self, thumbnail: Tensor) -> Tensor:
-        """Coarse float32 maps that cover the whole picture."""
-        raise NotImplementedError
-
-    def develop(self, image: Tensor, maps: Tensor) -> Tensor:
-        """Restore any part of the picture, given that part of the maps at its own size."""
-        raise NotImplementedError
-
-    def forward(self, image: Tensor) -> Tensor:
-        maps = self.survey(F.adaptive_avg_pool2d(image, self.thumbnail_side))
-        return self.develop(image, F.interpolate(maps, image.shape[-2:], mode="bilinear"))
-
-
-class DraftingNetwork(Network):
-    """Has a cheap first stage that is worth training by itself before the rest."""
-
-    def draft(self, image: Tensor) -> Tensor:
-        """The first stage's result."""
-        raise NotImplementedError
-
-
 class Framing(NamedTuple):
-    """How a picture is shown to a `Labeller`: as large as fits, through a sliding window."""
+    """How a picture is shown to a segmenter: as large as fits, through a sliding window."""
 
     short: int
     long: int
@@ -90,10 +85,9 @@ class Framing(NamedTuple):
         return self._replace(window=window, stride=max(1, stride))
 
 
-class Labeller(Network):
+class SegmentationNetwork(Network):
     """Gives (B, classes, H, W) logits."""
 
-    classes: Classes
     framing: Framing
 
     @property

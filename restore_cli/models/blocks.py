@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from restore_cli.models.base import Block, Folding
 from restore_cli.models.cells import CELL_SIDE, Cell, map_cells, scan_cells
+from restore_cli.models.layers.layout import to_bchw, to_bhwc, to_tokens
 from restore_cli.models.products import gram, pointwise
 
 EPSILON = 1e-5
@@ -19,24 +20,9 @@ NARROW = 48  # maps this narrow get larger cells, or Python would take longer th
 LANES = 16  # widths that are a multiple of this fill whole vector registers
 
 
-def pixels_last(x: Tensor) -> Tensor:
-    """(B, H, W, C) -> (B, C, H, W), without a copy."""
-    return x.permute(0, 3, 1, 2)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """(B, C, H, W) -> (B, H, W, C), without a copy."""
-    return x.permute(0, 2, 3, 1)
-
-
-def tokens(x: Tensor) -> Tensor:
-    """(B, C, H, W) -> (B, H * W, C)."""
-    return channels_last(x).flatten(1, 2)
-
-
 def gelu(x: Tensor) -> Tensor:
     """GELU on a view that torch sees as contiguous, the only kind it hands to oneDNN."""
-    return pixels_last(F.gelu(channels_last(x)))
+    return to_bchw(F.gelu(to_bhwc(x)))
 
 
 def summable(x: Tensor) -> Tensor:
@@ -92,13 +78,13 @@ class ChannelNorm(nn.Module):
         self.body = nn.LayerNorm(width, eps=EPSILON, bias=bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = channels_last(x)
+        x = to_bhwc(x)
         if self.body.bias is not None:
-            return pixels_last(self.body(x))
+            return to_bchw(self.body(x))
         wide = x.float()
         power = torch.linalg.vector_norm(wide, dim=-1, keepdim=True).square() / x.shape[-1]
         variance = (power - wide.mean(-1, keepdim=True).square()).clamp_min(0)
-        return pixels_last((wide * (variance + EPSILON).rsqrt()).to(x.dtype) * self.body.weight)
+        return to_bchw((wide * (variance + EPSILON).rsqrt()).to(x.dtype) * self.body.weight)
 
 
 class GatedFeedForward(Folding[tuple[Separable, Separable, Tensor]]):
@@ -154,7 +140,7 @@ class ChannelAttention(GlobalAttention):
 
     def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         to_q, to_k, to_v = self.folded()
-        return (to_v(x),), self.sums(*(tokens(cell.trim(layer(x))) for layer in (to_q, to_k)))
+        return (to_v(x),), self.sums(*(to_tokens(cell.trim(layer(x))) for layer in (to_q, to_k)))
 
     def sums(self, q: Tensor, k: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         q, k = summable(q), summable(k)
@@ -176,9 +162,9 @@ def mix_channels(x: Tensor, matrices: Tensor, biases: Tensor | None = None) -> T
     """A 1x1 convolution with its own (outputs, inputs) matrix for each image of the batch."""
     if len(x) == 1:
         return pointwise(x, matrices[0, :, :, None, None], None if biases is None else biases[0])
-    mixed = tokens(x) @ matrices.mT
+    mixed = to_tokens(x) @ matrices.mT
     mixed = mixed if biases is None else mixed + biases[:, None]
-    return pixels_last(mixed.unflatten(1, x.shape[-2:]))
+    return to_bchw(mixed.unflatten(1, x.shape[-2:]))
 
 
 class TransformerBlock(Block):

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from restore_cli import workers
+from restore_cli.system import workers
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from restore_cli.models.blocks import channels_last, pixels_last
+from restore_cli.models.layers.layout import to_bchw, to_bhwc
 
 
 def deformable_depthwise(x: Tensor, offsets: Tensor, weight: Tensor, limit: int) -> Tensor:
@@ -16,7 +16,7 @@ def deformable_depthwise(x: Tensor, offsets: Tensor, weight: Tensor, limit: int)
     """
     batch, channels, height, width = x.shape
     border = limit + 2
-    table = F.pad(channels_last(x).float(), (0, 0, *[border] * 4))
+    table = F.pad(to_bhwc(x).float(), (0, 0, *[border] * 4))
     stride = table.shape[2]
     index = torch.arange(table.shape[:3].numel(), dtype=torch.int32, device=x.device)
     centres = index.view(table.shape[:3])[:, border:-border, border:-border].flatten()
@@ -35,4 +35,4 @@ def deformable_depthwise(x: Tensor, offsets: Tensor, weight: Tensor, limit: int)
     for tap in range(9):
         sampled = F.embedding_bag(corners[tap], table, per_sample_weights=shares[tap], mode="sum")
         total.addcmul_(sampled, kernel[tap])
-    return pixels_last(total.view(batch, height, width, channels)).to(x.dtype)
+    return to_bchw(total.view(batch, height, width, channels)).to(x.dtype)

@@ -22,6 +22,8 @@ class Dinov2(Network):
     The picture is reduced by 14/16 first, so that a decoder can get back to it by doubling.
     """
 
+    is_encoder = True
+
     def __init__(self, *, width: int = 384, depth: int = 12, grid: int = 37) -> None:
         super().__init__()
         self.vit = ViT(width=width, depth=depth, patch=PATCH, grid=grid, stretching="bicubic")

@@ -12,16 +12,14 @@ from restore_cli.models.base import Folding
 from restore_cli.models.blocks import (
     GlobalAttention,
     TransformerBlock,
-    channels_last,
     conv,
     depthwise,
     mix_channels,
-    pixels_last,
     summable,
-    tokens,
 )
 from restore_cli.models.cells import Cell, map_cells
 from restore_cli.models.deformable import deformable_depthwise
+from restore_cli.models.layers.layout import to_bchw, to_bhwc, to_tokens
 from restore_cli.models.products import gram, pointwise
 from restore_cli.models.restormer import LEVELS, Local, UNet, holding
 from restore_cli.models.shapes import Shapes, count
@@ -61,7 +59,7 @@ class Gate(Folding[tuple[Tensor, Tensor, Tensor, Tensor]]):
         on_q, on_k, members, bias = self.folded()
         total = F.conv2d(q, on_q, padding=self.size // 2, groups=len(on_q))
         total += F.conv2d(k, on_k, padding=self.size // 2, groups=len(on_k))
-        return F.linear(channels_last(total), members, bias).sigmoid()
+        return F.linear(to_bhwc(total), members, bias).sigmoid()
 
 
 class TaylorAttention(GlobalAttention):
@@ -74,10 +72,10 @@ class TaylorAttention(GlobalAttention):
         self.halo = 1 + self.refine_att.size // 2
 
     def scaled(self, x: Tensor) -> Tensor:
-        heads = channels_last(x).unflatten(-1, (self.heads, -1))
+        heads = to_bhwc(x).unflatten(-1, (self.heads, -1))
         norm = torch.linalg.vector_norm(heads, dim=-1, keepdim=True)
         factors = (norm[..., 0] / self.qk_norm + GUARD).reciprocal()
-        return self.times(x, pixels_last(factors.clamp_max(torch.finfo(x.dtype).max)))
+        return self.times(x, to_bchw(factors.clamp_max(torch.finfo(x.dtype).max)))
 
     def times(self, x: Tensor, factors: Tensor) -> Tensor:
         """Each head by its own factor. A 1x1 repeats those faster than broadcasting does."""
@@ -86,8 +84,8 @@ class TaylorAttention(GlobalAttention):
     def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         to_q, to_k, to_v = self.folded()
         q, k = self.scaled(to_q(x)), self.scaled(to_k(x))
-        gate = pixels_last(self.refine_att(q, k))
-        k, v = (summable(tokens(cell.trim(part))) for part in (k, to_v(x)))
+        gate = to_bchw(self.refine_att(q, k))
+        k, v = (summable(to_tokens(cell.trim(part))) for part in (k, to_v(x)))
         pixels = torch.full((), k.shape[1], device=k.device)
         return (q, gate), (gram(v, k), k.sum(1), v.sum(1), pixels)
 
@@ -133,7 +131,7 @@ class Fusion(nn.Module):
         self.fcs = nn.ModuleList(conv(narrow, width) for _ in range(branches))
 
     def forward(self, x: Tensor, branches: list[Tensor]) -> Tensor:
-        means = [tokens(branch).mean(1, dtype=torch.float32) for branch in branches]
+        means = [to_tokens(branch).mean(1, dtype=torch.float32) for branch in branches]
         summary = self.conv_du(torch.stack(means).sum(0).to(x.dtype)[..., None, None])
         weights = torch.stack([fc(summary) for fc in self.fcs]).softmax(0)
 

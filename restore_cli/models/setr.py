@@ -13,10 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli import labels
-from restore_cli.models.base import Framing, Labeller
-from restore_cli.models.blocks import conv, pixels_last
+from restore_cli.masks import classes as class_lists
+from restore_cli.models.base import Framing, SegmentationNetwork
+from restore_cli.models.blocks import conv
 from restore_cli.models.cells import map_cells
+from restore_cli.models.layers.layout import to_bchw
 from restore_cli.models.shapes import Shapes
 from restore_cli.models.vit import ViT, layer_norm, normalised
 
@@ -61,7 +62,7 @@ class Progressive(nn.Module):
         self.factor = 2 if not naive else PATCH if authors else 4
 
     def forward(self, taps: Sequence[Tensor]) -> Tensor:
-        x = pixels_last(self.norm(taps[-1]))
+        x = to_bchw(self.norm(taps[-1]))
         for index, stage in enumerate(self.stages):
             x = stage(enlarged(x, 2) if index else x)
         return enlarged(self.classifier(x).float(), self.factor)
@@ -83,7 +84,7 @@ class Aggregating(nn.Module):
 
     def forward(self, taps: Sequence[Tensor]) -> Tensor:
         parts = zip(self.narrowing, self.norms, taps, strict=True)
-        narrow = [narrowing(pixels_last(norm(tap))) for narrowing, norm, tap in parts]
+        narrow = [narrowing(to_bchw(norm(tap))) for narrowing, norm, tap in parts]
         sums = accumulate(reversed(narrow))
         streams = [stream(x) for stream, x in zip(self.streams, sums, strict=True)]
         if not self.authors:
@@ -92,7 +93,7 @@ class Aggregating(nn.Module):
         return map_cells(self.classifier, x, halo=1, side=CELL_SIDE).float()
 
 
-class Setr(Labeller):
+class Setr(SegmentationNetwork):
     """`classes` is a number, or the names. 150, 19 and 60 stand for the papers' data sets."""
 
     multiple = PATCH
@@ -111,13 +112,13 @@ class Setr(Labeller):
         super().__init__()
         count, window = classes if isinstance(classes, int) else len(classes), grid * PATCH
         if count in DATA_SETS:
-            self.classes, framing = labels.published(DATA_SETS[count][0]), DATA_SETS[count][1]
+            self.classes, framing = class_lists.published(DATA_SETS[count][0]), DATA_SETS[count][1]
         else:
-            self.classes = labels.named([f"class {index}" for index in range(count)])
+            self.classes = class_lists.named([f"class {index}" for index in range(count)])
         if count not in DATA_SETS or framing.window != window:
             framing = Framing(window, 4 * window, window, window * 2 // 3)
         if not isinstance(classes, int):
-            self.classes = labels.renamed(self.classes, classes)
+            self.classes = class_lists.renamed(self.classes, classes)
         self.framing, aggregates = framing, decoder == "mla"
         self.encoder = ViT(
             width=width, depth=depth, patch=PATCH, grid=grid, class_token=not aggregates

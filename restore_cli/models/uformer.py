@@ -9,13 +9,14 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli import workers
 from restore_cli.models.base import Block, Folding, Network
-from restore_cli.models.blocks import channels_last, conv, depthwise, pixels_last
+from restore_cli.models.blocks import conv, depthwise
 from restore_cli.models.cells import is_split, map_cells
+from restore_cli.models.layers.layout import to_bchw, to_bhwc
 from restore_cli.models.products import Linear, linear, short_attention
 from restore_cli.models.restormer import holding
 from restore_cli.models.shapes import Shapes, count
+from restore_cli.system import workers
 
 WINDOW = 8
 TOKENS = WINDOW * WINDOW
@@ -105,8 +106,8 @@ class LeFF(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> the same"""
-        hidden = self.dwconv(pixels_last(self.linear1[0](x, gelu=True)))
-        return self.linear2(F.gelu(channels_last(hidden)))
+        hidden = self.dwconv(to_bchw(self.linear1[0](x, gelu=True)))
+        return self.linear2(F.gelu(to_bhwc(hidden)))
 
 
 class WindowBlock(Block):
@@ -125,11 +126,11 @@ class WindowBlock(Block):
         return map_cells(self.feed_forward, self.attend(x), halo=1)
 
     def feed_forward(self, x: Tensor) -> Tensor:
-        return pixels_last(self.mlp(self.norm2(channels_last(x)))).add_(x)
+        return to_bchw(self.mlp(self.norm2(to_bhwc(x)))).add_(x)
 
     def attend(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        table = channels_last(x).reshape(-1, channels)
+        table = to_bhwc(x).reshape(-1, channels)
         result = torch.empty_like(table)
         images = torch.arange(batch, device=x.device)[:, None, None] * (height * width)
 
@@ -148,7 +149,7 @@ class WindowBlock(Block):
         else:
             for group in groups:
                 one(group)
-        return pixels_last(result.view(batch, height, width, channels))
+        return to_bchw(result.view(batch, height, width, channels))
 
 
 class Uformer(Network):

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli import workers
 from restore_cli.models.base import Block
-from restore_cli.models.blocks import pixels_last, tokens
 from restore_cli.models.cells import each, is_split
+from restore_cli.models.layers.layout import to_bchw, to_tokens
 from restore_cli.models.products import Linear, long_attention
+from restore_cli.system import workers
 
 HEAD_WIDTH = 64
 FEWEST_TOKENS = 96  # in one worker's piece; with fewer it would mostly be reading weights
@@ -85,7 +85,7 @@ class ViT(nn.Module):
         """Normalised (B, 3, H, W) -> (B, rows, columns, width) after each quarter of the layers."""
         patches = self.patch_embed(image.to(self.pos_embed.dtype))
         rows, columns = patches.shape[2:]
-        x = tokens(patches) + self._positions(rows, columns)
+        x = to_tokens(patches) + self._positions(rows, columns)
         if self.class_token:
             first = self.cls_token.float() + self.pos_embed[:, :1]
             x = torch.cat([first.expand(len(x), -1, -1), x], 1)
@@ -100,5 +100,5 @@ class ViT(nn.Module):
 
     def _positions(self, rows: int, columns: int) -> Tensor:
         table = self.pos_embed[:, 1:].float()
-        square = pixels_last(table.unflatten(1, (math.isqrt(table.shape[1]), -1)))
-        return tokens(F.interpolate(square, (rows, columns), mode=self.stretching))
+        square = to_bchw(table.unflatten(1, (math.isqrt(table.shape[1]), -1)))
+        return to_tokens(F.interpolate(square, (rows, columns), mode=self.stretching))

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from restore_cli import atomic, workers
 from restore_cli.errors import RestoreError, UsageError
+from restore_cli.system import atomic, workers
 from restore_cli.training.course import Course
 from restore_cli.training.recipe import Recipe
 from restore_cli.weights import checkpoint

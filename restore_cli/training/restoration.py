@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from restore_cli import workers
-from restore_cli.models.base import DraftingNetwork, Network
-from restore_cli.models.blocks import pixels_last
+from restore_cli.models.base import Network
+from restore_cli.models.layers.layout import to_bchw
+from restore_cli.system import workers
 from restore_cli.training.recipe import PRESETS, Recipe
 from restore_cli.training.samples import Sample, Samples
 
@@ -55,11 +55,11 @@ class Restoration:
     def _draft(self, done: float) -> Callable[[Tensor], Tensor] | None:
         """A new network's first stage, while it is trained alone."""
         early = done < DRAFT_SHARE and not self.recipe.start
-        return self.network.draft if early and isinstance(self.network, DraftingNetwork) else None
+        return self.network.draft if early and self.network.has_draft else None
 
     def _tensors(self, samples: Sequence[Sample]) -> list[Tensor]:
         sides = (torch.from_numpy(np.stack(side)) for side in zip(*samples, strict=True))
-        batches = [pixels_last(side).to(self.device) for side in sides]
+        batches = [to_bchw(side).to(self.device) for side in sides]
         is_grey = self.network.in_channels == 1
         return [batch.mean(1, keepdim=True) for batch in batches] if is_grey else batches
 

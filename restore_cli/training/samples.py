@@ -8,11 +8,13 @@ import cv2
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from restore_cli import datasets, images, machine
-from restore_cli.datasets import Pair
-from restore_cli.degrade import SYNTHESES, noise
-from restore_cli.degrade.common import Pixels, drawing
+from restore_cli import images
+from restore_cli.data import datasets
+from restore_cli.data.datasets import Pair
+from restore_cli.data.degrade import SYNTHESES, noise
+from restore_cli.data.degrade.common import Pixels, drawing
 from restore_cli.errors import UsageError
+from restore_cli.system import machine
 from restore_cli.training.course import check_count, hold_back
 from restore_cli.training.recipe import Recipe
 

@@ -11,15 +11,18 @@ from numpy.random import Generator, default_rng
 from torch import Tensor
 from torch.nn import functional as F
 
-from restore_cli import annotations, images, machine, metrics, workers
-from restore_cli.annotations import Annotated
-from restore_cli.datasets import Pair
+from restore_cli import images
+from restore_cli.data import annotations
+from restore_cli.data.annotations import Annotated
+from restore_cli.data.datasets import Pair
+from restore_cli.evaluation import metrics
 from restore_cli.images import feed
-from restore_cli.labels import IGNORED
+from restore_cli.masks.classes import IGNORED
 from restore_cli.models.base import Network
-from restore_cli.models.blocks import pixels_last
 from restore_cli.models.dinov2 import STRIDE
-from restore_cli.models.lite_segment import LiteSegmenter
+from restore_cli.models.layers.layout import to_bchw
+from restore_cli.models.lite.segment import LiteSegmenter
+from restore_cli.system import machine, workers
 from restore_cli.training.course import check_count, hold_back
 from restore_cli.training.recipe import PRESETS, Recipe
 
@@ -135,7 +138,7 @@ class Segmentation:
             labels = labels[part][:, ::way]
         size = [-(-n // STRIDE) * STRIDE for n in self.network.framing.fit(*labels.shape)]
         given = feed.for_labelling(picture, *size, smooth=True)
-        pixels = pixels_last(torch.from_numpy(given)[None])
+        pixels = to_bchw(torch.from_numpy(given)[None])
         pixels = _relit(pixels, rng) if kind else pixels
         labels = cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         with torch.no_grad():

@@ -12,9 +12,10 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from restore_cli import atomic, models
+from restore_cli import models
 from restore_cli.errors import CheckpointError, reason
 from restore_cli.models.base import Network
+from restore_cli.system import atomic
 from restore_cli.weights import pickles, store
 
 FORMAT_VERSION = 1

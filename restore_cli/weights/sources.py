@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from restore_cli.catalog import Source
 from restore_cli.errors import DownloadError, reason
+from restore_cli.weights.catalog import Source
 
 HEAD_START = 2.0
 PATIENCE = 5.0

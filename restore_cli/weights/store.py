@@ -11,11 +11,12 @@ from typing import Any
 
 from filelock import FileLock
 
-from restore_cli import atomic, settings
-from restore_cli.catalog import Entry, Source
+from restore_cli import settings
 from restore_cli.errors import CheckpointError, DownloadError, UsageError, reason
 from restore_cli.events import Listener
+from restore_cli.system import atomic
 from restore_cli.weights import sources
+from restore_cli.weights.catalog import Entry, Source
 
 
 def sha256(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""Data sets: finding pairs and masks, and synthetic damage."""

@@ -1,0 +1,1 @@
+"""Benchmarks of pictures and masks: metrics, protocols and reports."""

@@ -1,1 +1,0 @@
-"""Work over many pictures. Jobs report through callbacks and never print."""

@@ -1,0 +1,104 @@
+"""What `segment` finds in a picture, and the pictures that can be made of it."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from restore_cli import formats, images
+from restore_cli.errors import UsageError
+from restore_cli.images import Picture, convert_depth
+from restore_cli.images.metadata import Metadata
+from restore_cli.masks import classes as class_lists
+from restore_cli.masks.classes import Classes
+from restore_cli.system import atomic
+
+MOST_IN_A_KEY = 16
+SMALLEST_TEXT = 11
+
+
+@dataclass(frozen=True, eq=False)
+class Segmentation:
+    labels: np.ndarray
+    """Uint8 (H, W): each pixel's index in `classes`."""
+    classes: Classes
+    model: str
+    picture: Picture
+    """The picture that was segmented."""
+
+    @cached_property
+    def found(self) -> list[dict[str, Any]]:
+        """The `index`, `name`, `colour` and `share` of each class present, the largest first."""
+        counts = Image.fromarray(self.labels).histogram()
+        shares = [
+            {"index": index, "name": name, "colour": colour, "share": count / self.labels.size}
+            for index, ((name, colour, _), count) in enumerate(
+                zip(self.classes, counts, strict=False)
+            )
+            if count
+        ]
+        return sorted(shares, key=lambda entry: -entry["share"])
+
+    @property
+    def legend(self) -> dict[str, Any]:
+        return {"model": self.model, "classes": self.found}
+
+    def write(self, file: BinaryIO) -> None:
+        images.write_mask(self.labels, [entry.rgb for entry in self.classes], file)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the labels as a palette PNG."""
+        if formats.format_of(Path(path).suffix) != "PNG":
+            raise UsageError(f"A mask is a PNG file, which {path} is not.")
+        with atomic.replacing(Path(path)) as file:
+            self.write(file)
+
+    def mask(self, names: Iterable[str]) -> np.ndarray:
+        """Boolean (H, W): where any of these classes is."""
+        wanted = np.zeros(256, np.uint8)
+        wanted[class_lists.find(self.classes, [names] if isinstance(names, str) else names)] = 1
+        return cv2.LUT(self.labels, wanted).view(bool)
+
+    def cutout(self, names: Iterable[str]) -> Picture:
+        """The picture, with everything else transparent and blanked."""
+        colour, alpha = self.picture.colour, self.picture.alpha
+        opaque = np.full(self.labels.shape, images.white(colour.dtype), colour.dtype)
+        pixels = np.dstack([colour, opaque if alpha is None else alpha])
+        pixels[~self.mask(names)] = 0
+        return replace(self.picture, pixels=pixels, lossless=True)
+
+    def overlay(self, names: Iterable[str] | None = None) -> Picture:
+        """The picture tinted by class, or by these classes only, with a key in its corner."""
+        shown = class_lists.find(self.classes, names) if names else range(len(self.classes))
+        table = np.zeros((256, 3), np.uint8)
+        table[: len(self.classes)] = [entry.rgb for entry in self.classes]
+        plain = np.ascontiguousarray(convert_depth(self.picture.rgb, np.uint8))
+        tinted = cv2.addWeighted(plain, 0.5, table[self.labels], 0.5, 0)
+        if names:
+            tinted = np.where(self.mask(names)[..., None], tinted, plain)
+        image = Image.fromarray(tinted)
+        _draw_key(image, [entry for entry in self.found if entry["index"] in shown])
+        icc = self.picture.metadata.icc if self.picture.colour.shape[2] == 3 else None
+        return Picture(np.asarray(image), Metadata(icc=icc))
+
+
+def _draw_key(image: Image.Image, found: list[dict[str, Any]]) -> None:
+    """As many classes as fit, in letters that grow with the picture."""
+    size = max(SMALLEST_TEXT, min(image.size) // 36)
+    font, pitch, gap = ImageFont.load_default(size), round(1.3 * size), size // 2
+    found = found[: min(MOST_IN_A_KEY, max(0, image.height - 3 * gap) // pitch)]
+    lines = [f"{entry['name']}  {entry['share']:.1%}" for entry in found]
+    draw = ImageDraw.Draw(image, "RGBA")
+    if lines:
+        right = 4 * gap + size + max(draw.textlength(line, font) for line in lines)
+        draw.rectangle((gap, gap, right, 2 * gap + pitch * len(lines)), (0, 0, 0, 190))
+    for row, (entry, line) in enumerate(zip(found, lines, strict=True)):
+        top = 2 * gap + row * pitch
+        draw.rectangle((2 * gap, top, 2 * gap + size - 2, top + size - 2), entry["colour"], "white")
+        draw.text((3 * gap + size, top + size / 2), line, "white", font, anchor="lm")

@@ -1,0 +1,1 @@
+"""The machine: memory and cores, workers, and the gate for every file written."""
