@@ -1,38 +1,49 @@
-"""File formats by extension, and finding the pictures in a folder."""
+"""The table of file formats, and finding the pictures in a folder."""
 
 import os
 from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Literal, NamedTuple
 
-from restore_cli.errors import UsageError, reason
+from restore_cli.errors import ImageError, UsageError, reason
 
 MAX_MEGAPIXELS = 500.0
 
-WRITABLE = {
-    **dict.fromkeys((".jpg", ".jpeg", ".jpe", ".jfif"), "JPEG"),
-    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
-    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIF"),
-    ".png": "PNG",
-    ".webp": "WEBP",
-    ".avif": "AVIF",
-    ".bmp": "BMP",
+
+class Format(NamedTuple):
+    extensions: str
+    bits: int = 8
+    """The deepest integer samples that are written."""
+    alpha: bool = True
+    longest_side: int = 2**31 - 1
+    metadata: str = "icc exif xmp dpi"
+    """The fields of `Metadata` that it holds."""
+    written_as: str | None = None
+    """For a format that is only read: the extension that its results get."""
+
+
+FORMATS = {
+    "JPEG": Format(".jpg .jpeg .jpe .jfif", 8, False, 65_500, "icc exif xmp dpi iptc comment"),
+    "PNG": Format(".png", 16, True, 1_000_000, "icc cicp gamma exif xmp dpi text"),
+    "TIFF": Format(".tif .tiff", 64, metadata="icc exif xmp dpi iptc geo nodata"),
+    "WEBP": Format(".webp", longest_side=16_383),
+    "AVIF": Format(".avif", 12, True, 32_768, "icc cicp exif xmp dpi"),
+    "HEIF": Format(".heic .heif .hif", 12, True, 32_768, "icc cicp exif xmp dpi"),
+    "BMP": Format(".bmp", alpha=False, metadata="dpi"),
+    "GIF": Format(".gif", written_as=".png"),
+    "RAW": Format(
+        ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf "
+        ".rw2 .rwl .sr2 .srf .srw",
+        written_as=".tif",
+    ),
 }
-CAMERA_RAW = {
-    ".arw",
-    ".cr2",
-    ".cr3",
-    ".dng",
-    ".nef",
-    ".nrw",
-    ".orf",
-    ".pef",
-    ".raf",
-    ".rw2",
-    ".srw",
-}
+READABLE = {ext: name for name, row in FORMATS.items() for ext in row.extensions.split()}
+WRITABLE = {ext: name for ext, name in READABLE.items() if not FORMATS[name].written_as}
 # Pictures that we cannot read count too: a folder's run reports them instead of leaving them out.
 UNSUPPORTED = {".exr", ".jp2", ".jxl", ".pgm", ".pnm", ".ppm", ".psd", ".tga"}
-PICTURES = {*WRITABLE, ".gif", *CAMERA_RAW, *UNSUPPORTED}
+PICTURES = {*READABLE, *UNSUPPORTED}
 
 
 def format_of(extension: str) -> str:
@@ -40,32 +51,102 @@ def format_of(extension: str) -> str:
     try:
         return WRITABLE["." + extension.lower().lstrip(".")]
     except KeyError:
-        raise UsageError(
-            f"Cannot write the format '{extension}'. Use jpg, png, tif, webp, avif, heic or bmp."
-        ) from None
+        *names, last = (row.extensions.split()[0] for row in FORMATS.values() if not row.written_as)
+        choices = f"{', '.join(names)} or {last}".replace(".", "")
+        raise UsageError(f"Cannot write the format '{extension}'. Use {choices}.") from None
 
 
-def walk(folder: Path, *, skip: Path | None = None) -> Iterator[str]:
-    """The pictures below `folder`, as sorted relative names.
+@cache
+def has_heic_encoder() -> bool:
+    return find_spec("pillow_heif") is not None
+
+
+def default_format(source: str | None) -> str:
+    """The format of a result when none is named, from the format of its input."""
+    if source is None or (source == "HEIF" and not has_heic_encoder()):
+        return "PNG"
+    return WRITABLE.get(FORMATS[source].written_as or "", source)
+
+
+def default_extension(extension: str) -> str:
+    """The extension of a result when no format is named: the input's own, if it can be written."""
+    kind = default_format(source := READABLE.get(extension.lower()))
+    return extension if kind == source else FORMATS[kind].extensions.split()[0]
+
+
+def check_writable(kind: str, size: tuple[int, int]) -> None:
+    """Raise now what would stop a picture of this (width, height) from being written later."""
+    if kind == "HEIF" and not has_heic_encoder():
+        raise ImageError("writing HEIC needs an extra package: pip install pillow-heif")
+    if max(size) > (longest := FORMATS[kind].longest_side):
+        raise ImageError(
+            f"{kind} holds at most {longest} pixels a side, not {max(size)}; write PNG or TIFF"
+        )
+
+
+class Entry(NamedTuple):
+    name: str
+    """Relative to the folder, with forward slashes."""
+    kind: Literal["picture", "other", "unreadable"]
+    """`other`: another kind of file, a pipe or a device. `unreadable`: a folder."""
+    error: str | None = None
+
+
+def scan(folder: Path, *, skip: Path | None = None) -> Iterator[Entry]:
+    """Everything below `folder`, sorted, with each folder's files before its subfolders.
 
     Hidden files and folders are passed over, and so is `skip`. Links to folders are followed,
     but no folder is visited twice, and a link into the tree itself never wins over the real name.
     """
-    root = folder.resolve()
-    seen = {skip.resolve()} if skip and skip.resolve() != root else set()
-
-    def fail(error: OSError) -> None:
-        raise UsageError(f"Cannot list {error.filename}: {reason(error)}.")
-
-    for parent, folders, files in os.walk(folder, followlinks=True, onerror=fail):
-        real, relative = Path(parent).resolve(), Path(parent).relative_to(folder)
-        aliased = real != root / relative and (real.is_relative_to(root) or real in root.parents)
-        if aliased or real in seen:
-            folders.clear()
+    root = os.path.realpath(folder)
+    seen = {os.path.realpath(skip)} - {root} if skip else set()
+    pending = [("", root)]  # a stack, because a tree may be deeper than Python recurses
+    while pending:
+        prefix, real = pending.pop()
+        if real in seen:
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        prefix = f"{relative.as_posix()}/" if relative.parts else ""
-        for name in sorted(files):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in PICTURES:
-                yield prefix + name
+        try:
+            with os.scandir(os.path.join(folder, prefix)) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            if not prefix:
+                raise UsageError(f"Cannot list {folder}: {reason(error).lower()}.") from error
+            yield Entry(prefix[:-1], "unreadable", reason(error).lower())
+            continue
+        folders = []
+        for entry in entries:
+            if entry.name.startswith("."):
+                continue
+            name, kind = prefix + entry.name, _kind(entry)
+            if kind != "folder":
+                yield Entry(name, kind)
+            elif not entry.is_symlink():
+                folders.append((f"{name}/", os.path.join(real, entry.name)))
+            elif not _are_nested(target := os.path.realpath(entry), root):
+                folders.append((f"{name}/", target))
+        pending += reversed(folders)
+
+
+def _kind(entry: os.DirEntry[str]) -> Literal["picture", "other", "folder"]:
+    named = os.path.splitext(entry.name)[1].lower() in PICTURES
+    try:
+        if entry.is_dir():
+            return "folder"
+        # A broken link counts as a picture, so that reading it reports the fault.
+        return "picture" if named and (entry.is_file() or not os.path.exists(entry)) else "other"
+    except OSError:
+        return "picture" if named else "other"
+
+
+def _are_nested(one: str, other: str) -> bool:
+    return Path(one).is_relative_to(other) or Path(other).is_relative_to(one)
+
+
+def walk(folder: Path, *, skip: Path | None = None) -> Iterator[str]:
+    """The names of the pictures that `scan` finds, for callers that need all of them or none."""
+    for name, kind, error in scan(folder, skip=skip):
+        if kind == "picture":
+            yield name
+        elif error and name != "lost+found":
+            raise UsageError(f"Cannot list {folder / name}: {error}.")

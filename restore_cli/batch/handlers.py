@@ -18,7 +18,6 @@ from restore_cli.batch.plan import STREAM, Job, Outcome
 from restore_cli.errors import ImageError, reason
 from restore_cli.events import Listener
 from restore_cli.images import Picture
-from restore_cli.images.writing import check_size
 from restore_cli.inference.pipeline import OnProgress, plan_for
 from restore_cli.masks import classes as class_lists
 from restore_cli.system import atomic, machine
@@ -75,7 +74,7 @@ class Restoring(Handler):
     model: Restorer
 
     def admit(self, job: Job, picture: Picture) -> int:
-        check_size(picture, self._format(job, picture))
+        formats.check_writable(self._format(job, picture), picture.size)
         plan = plan_for(self.model.engine, self.model.options, picture)
         return math.prod(plan.tile_shape) * plan.together * self.model.engine.bytes_per_pixel
 
@@ -103,7 +102,7 @@ class Segmenting(Handler):
         class_lists.find(model.classes, order.only)
 
     def admit(self, job: Job, picture: Picture) -> int:
-        check_size(picture, self._format(job, picture))
+        formats.check_writable(self._format(job, picture), picture.size)
         return self.model.labelling.working_bytes(*picture.pixels.shape[:2])
 
     def finish(self, job: Job, views: list[Picture], on_progress: OnProgress) -> Outcome:

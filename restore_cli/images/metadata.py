@@ -46,6 +46,10 @@ for _type, _tags in STANDARD_TYPES.items():
 @dataclass(frozen=True)
 class Metadata:
     icc: bytes | None = None
+    cicp: tuple[int, int] | None = None
+    """Primaries and transfer curve, as the code points of ITU-T H.273."""
+    gamma: float | None = None
+    nodata: float | None = None
     exif: Mapping[int, Any] = field(default_factory=dict)
     """Tags by number, with the Exif and GPS directories nested. No orientation, no thumbnail."""
     xmp: bytes | None = None

@@ -1,12 +1,14 @@
 """A decoded picture, held in its own number type."""
 
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from restore_cli.errors import ImageError
+from restore_cli.images.colour import Transfer, declared_transfer
 from restore_cli.images.metadata import Metadata
 
 
@@ -15,13 +17,16 @@ class Picture:
     """Upright pixels and everything else that the file said."""
 
     pixels: np.ndarray
-    """(H, W, C) grey, grey + alpha, RGB or RGBA; uint8, uint16, or float with white at 1."""
+    """(H, W, C) grey, grey + alpha, RGB or RGBA; integers of up to 32 bits, signed or not,
+    or float with white at 1."""
     metadata: Metadata = field(default_factory=Metadata)
     format: str | None = None
     """The format of the file that it came from."""
     lossless: bool = True
     notes: tuple[str, ...] = ()
     """What the user should hear about this picture, one line each."""
+    bands: np.ndarray | None = None
+    """(H, W, N) further channels that are neither colour nor alpha, such as near infrared."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -42,6 +47,24 @@ class Picture:
         """A read-only (H, W, 3) view."""
         return np.broadcast_to(self.colour, (*self.pixels.shape[:2], 3))
 
+    @property
+    def transfer(self) -> Transfer | None:
+        """The curve that the file declares, if it declares one."""
+        return declared_transfer(self.metadata)
+
+    @property
+    def hidden(self) -> np.ndarray | None:
+        """Boolean (H, W), or None if there is none: the pixels that must neither change nor
+        influence others. They are fully transparent, no-data in every channel, or not finite."""
+        masks = [] if self.alpha is None else [self.alpha == 0]
+        if self.metadata.nodata is not None:
+            with np.errstate(over="ignore"):
+                masks.append((self.colour == self.metadata.nodata).all(2))
+        if self.pixels.dtype.kind == "f" and not (finite := np.isfinite(self.colour)).all():
+            masks.append(~finite.all(2))
+        hidden = reduce(np.logical_or, masks) if masks else None
+        return hidden if hidden is not None and hidden.any() else None
+
     def noting(self, *notes: str) -> Self:
         return replace(self, notes=(*self.notes, *notes))
 
@@ -51,7 +74,9 @@ class Picture:
                 f"the crop {x},{y},{width},{height} reaches outside the "
                 f"{self.size[0]}x{self.size[1]} picture"
             )
-        return replace(self, pixels=self.pixels[y : y + height, x : x + width].copy())
+        part = np.s_[y : y + height, x : x + width]
+        bands = None if self.bands is None else self.bands[part].copy()
+        return replace(self, pixels=self.pixels[part].copy(), bands=bands)
 
 
 def white(dtype: DTypeLike) -> int:
@@ -68,6 +93,7 @@ def convert_depth(pixels: np.ndarray, dtype: DTypeLike) -> np.ndarray:
         if into.dtype.kind == "f":
             np.divide(band, white(band.dtype), out=into, dtype=np.float32)
         else:
-            band = np.multiply(band, white(dtype) / white(band.dtype), dtype=np.float32)
-            into[:] = np.rint(band.clip(0, white(dtype), out=band), out=band)
+            exact = np.float32 if into.itemsize < 4 else np.float64
+            band = np.multiply(band, white(dtype) / white(band.dtype), dtype=exact)
+            into[:] = np.rint(band.clip(np.iinfo(into.dtype).min, white(dtype), out=band), out=band)
     return converted

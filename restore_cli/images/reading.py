@@ -73,7 +73,7 @@ def _read(file: BinaryIO, extension: str, max_megapixels: float, indices: bool) 
     file.seek(0)
     if not head:
         raise ImageError("is an empty file")
-    if extension in formats.CAMERA_RAW:
+    if formats.READABLE.get(extension) == "RAW":
         raise ImageError(decode.RAW_ADVICE)
     if head.startswith(TIFF_MAGIC):
         from restore_cli.images import tiff

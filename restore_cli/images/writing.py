@@ -55,15 +55,10 @@ def save(
         raise ImageError(f"cannot write {path}: {reason(error).lower()}") from error
 
 
-def check_size(picture: Picture, kind: str) -> None:
-    if max(picture.size) > (longest := CAPACITIES[kind].longest_side):
-        raise ImageError(f"{kind} holds at most {longest} pixels a side; write PNG or TIFF")
-
-
 def encode(
     picture: Picture, file: BinaryIO, kind: str, *, quality: int | None = None
 ) -> tuple[str, ...]:
-    check_size(picture, kind)
+    formats.check_writable(kind, picture.size)
     try:
         return _encode(picture, file, kind, quality)
     except (ImageError, OSError, MemoryError):
