@@ -16,6 +16,14 @@ class ImageError(RestoreError):
     """One picture cannot be read, restored or written."""
 
 
+class WriteError(RestoreError):
+    """One of a command's outputs cannot be written."""
+
+
+class OutputExistsError(WriteError):
+    """A file has taken an output's name since the command began."""
+
+
 class CheckpointError(RestoreError):
     """A weights file is damaged or holds no network that we know."""
 
