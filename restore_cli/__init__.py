@@ -12,12 +12,13 @@ from restore_cli.errors import CheckpointError, DownloadError, ImageError, Resto
 from restore_cli.events import Listener
 
 if TYPE_CHECKING:
-    from restore_cli.api import Restorer, Segmenter, load
+    from restore_cli.api import Chain, Restorer, Segmenter, load
     from restore_cli.images import Picture, read, save, to_pil
     from restore_cli.masks.segmentation import Segmentation
 
 __version__ = "0.2.0"
 __all__ = [
+    "Chain",
     "CheckpointError",
     "DownloadError",
     "ImageError",
@@ -39,5 +40,5 @@ def __getattr__(name: str) -> Any:
     """Names that need torch or Pillow are imported on first use, so that `--help` is quick."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "api" if name in ("Restorer", "Segmentation", "Segmenter", "load") else "images"
+    module = "images" if name in ("Picture", "read", "save", "to_pil") else "api"
     return getattr(import_module(f"{__name__}.{module}"), name)

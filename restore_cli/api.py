@@ -1,10 +1,10 @@
 """`load` a model once, then call it on paths, PIL images, arrays or tensors."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, cast, overload
 
 import numpy as np
 import torch
@@ -16,8 +16,11 @@ from restore_cli.errors import ImageError, UsageError
 from restore_cli.events import Listener
 from restore_cli.images import Picture, feed
 from restore_cli.inference import tiling
-from restore_cli.inference.labelling import Labelling
-from restore_cli.inference.pipeline import Crop, OnProgress, Options, Pass, Result
+from restore_cli.inference.loop import OnProgress
+from restore_cli.inference.pipeline import Crop, Pipeline, Result
+from restore_cli.inference.restoring import Options, Step
+from restore_cli.inference.segmenting import SegmentationPipeline
+from restore_cli.masks.classes import Classes
 from restore_cli.masks.segmentation import Segmentation
 from restore_cli.models.base import SegmentationNetwork
 from restore_cli.system import machine
@@ -25,7 +28,6 @@ from restore_cli.weights import loading, store
 from restore_cli.weights.loading import Found
 
 FilePath = str | os.PathLike[str]
-ARRAY_TYPES = (np.uint8, np.uint16, np.float16, np.float32, np.float64)
 SMALLEST_SCALE, LARGEST_SCALE = 0.25, 2.0
 
 
@@ -46,6 +48,7 @@ def load(
     max_memory: int | None = ...,
     strength: float = ...,
     prefer_whole: bool = ...,
+    adapt: bool = ...,
     offline: bool = ...,
     listener: Listener | None = ...,
 ) -> "Restorer": ...
@@ -61,6 +64,7 @@ def load(  # type: ignore[misc]
     max_memory: int | None = None,
     strength: float = 1.0,
     prefer_whole: bool = False,
+    adapt: bool = True,
     scales: Sequence[float] = (1.0,),
     flip: bool = False,
     offline: bool = False,
@@ -70,6 +74,7 @@ def load(  # type: ignore[misc]
 
     With neither, it is the task's default, or `lite` if the default cannot be downloaded.
     `prefer_whole` tiles only pictures that do not fit in memory. `max_memory` is in bytes.
+    With `adapt` off, a picture is shown to the model as it is stored, as papers do.
     `scales` and `flip` are for `segment`: the views of a picture whose results are averaged.
     """
     row = tasks.find(task)
@@ -83,10 +88,11 @@ def load(  # type: ignore[misc]
     found = loading.find(row, model, path, listener or Listener(), offline=offline)
     tiling.check(found.network, tile, overlap)
     machine.keep_freed_memory()
-    options = Options(tile, overlap, strength, row.needs_scene, prefer_whole)
-    if row.labels:
-        return Segmenter(found, where, precision, options, max_memory, scales=scales, flip=flip)
-    return Restorer(found, where, precision, options, max_memory)
+    options = Options(
+        tile, overlap, strength, row.needs_scene, prefer_whole, adapt, tuple(scales), flip
+    )
+    kind = Segmenter if row.labels else Restorer
+    return kind(row.name, found, where, precision, options, max_memory)
 
 
 class Model:
@@ -94,13 +100,14 @@ class Model:
 
     def __init__(
         self,
+        task: str,
         found: Found,
         device: torch.device,
         precision: str,
         options: Options,
         max_memory: int | None = None,
     ) -> None:
-        self.path, self.entry, self.options = found.path, found.entry, options
+        self.task, self.path, self.entry, self.options = task, found.path, found.entry, options
         self.name = found.entry.name if found.entry else found.path.name
         if precision == "auto" and found.network.thumbnail_side:
             precision = "fp32"  # its network sees only a thumbnail, so there is nothing to gain
@@ -122,22 +129,35 @@ class Model:
 
 
 class Segmenter(Model):
-    def __init__(self, *arguments: Any, scales: Sequence[float], flip: bool) -> None:
-        super().__init__(*arguments)
-        network = self.engine.network
-        assert isinstance(network, SegmentationNetwork)
-        self.classes = network.classes
-        framing = network.framing.windowed(self.options.tile, self.options.overlap)
-        self.labelling = Labelling(self.engine, framing, scales=scales, flip=flip)
+    @property
+    def classes(self) -> Classes:
+        return self.engine.network.classes
 
     def __call__(self, image: Any, on_progress: OnProgress | None = None) -> Segmentation:
         """Takes one image in any form that a `Restorer` does."""
-        picture = _to_picture(image)
-        labels = self.labelling.run(picture, on_progress or (lambda *_: None))
-        return Segmentation(labels, self.classes, self.name, picture)
+        return self.plan(_to_picture(image)).run(on_progress)
+
+    def plan(self, picture: Picture) -> SegmentationPipeline:
+        framing = cast(SegmentationNetwork, self.engine.network).framing
+        framing = framing.windowed(self.options.tile, self.options.overlap)
+        return SegmentationPipeline(self.engine, framing, self.options, self.name, picture)
 
 
-class Restorer(Model):
+class Chain:
+    """Restorers that run one after another, with float between them. It is called as one is."""
+
+    def __init__(self, restorers: Iterable["Chain"]) -> None:
+        self._restorers = list(restorers)
+        if not (self._restorers and all(isinstance(part, Chain) for part in self._restorers)):
+            raise UsageError("A chain takes one or more models that restore pictures.")
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for restorer in self._restorers for step in restorer.steps]
+
+    def then(self, restorer: "Chain") -> "Chain":
+        return Chain([self, restorer])
+
     @overload
     def __call__(self, image: FilePath | Picture, right: Any = None) -> Picture: ...
     @overload
@@ -150,7 +170,7 @@ class Restorer(Model):
         """Restore an image and return the same kind of thing; for a path, a `Picture`.
 
         Arrays are (H, W) or (H, W, C), tensors (H, W), (C, H, W) or (B, C, H, W); RGB order;
-        uint8, uint16, or float with white at 1. `right` is a dual-pixel model's second view.
+        integers or floats, of any range. `right` is a dual-pixel model's second view.
         """
         if isinstance(image, torch.Tensor) and image.ndim == 4:
             rights = [None] * len(image) if right is None else right
@@ -182,15 +202,26 @@ class Restorer(Model):
     ) -> Result:
         """The form with every control. `crop` is (x, y, width, height). With `clip` off, float
         values outside [0, 1] are taken as noise and go to the network as they are."""
-        return Pass(
-            self.engine,
-            self.options,
-            picture,
-            right=right,
-            crop=crop,
-            clip=clip,
-            on_progress=on_progress,
-        ).run()
+        return self.plan(picture, right=right, crop=crop, clip=clip).run(on_progress)
+
+    def plan(
+        self,
+        picture: Picture,
+        *,
+        right: Picture | None = None,
+        crop: Crop | None = None,
+        clip: bool = True,
+    ) -> Pipeline:
+        """The first half of `restore`: it gives `working_bytes` now, and `run` for later."""
+        return Pipeline(self.steps, picture, right=right, crop=crop, clip=clip)
+
+
+class Restorer(Model, Chain):
+    """A chain of one step."""
+
+    @property
+    def steps(self) -> list[Step]:
+        return [Step(self.task, self.engine, self.options)]
 
 
 def _to_picture(image: Any) -> Picture:
@@ -210,10 +241,6 @@ def _to_picture(image: Any) -> Picture:
         raise TypeError(f"Expected a path, PIL image, array or tensor, not {type(image).__name__}.")
     if pixels.ndim not in (2, 3) or not pixels.size or np.atleast_3d(pixels).shape[2] > 4:
         raise ImageError(f"The shape {tuple(image.shape)} is not (H, W) or ({layout}) with C <= 4.")
-    if pixels.dtype not in ARRAY_TYPES:
-        raise ImageError(f"Pixels must be uint8, uint16 or float, not {pixels.dtype}.")
-    if pixels.dtype.kind == "f" and (mean := float(pixels.mean(dtype=np.float64))) > 8:
-        raise ImageError(
-            f"Float pixels have white at 1, but these average {mean:.0f}. Rescale them."
-        )
+    if pixels.dtype.kind not in "uif":
+        raise ImageError(f"Pixels must be integers or floats, not {pixels.dtype}.")
     return Picture(np.atleast_3d(pixels))

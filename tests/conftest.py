@@ -17,7 +17,7 @@ from skimage import data
 from restore_cli import DownloadError, Listener, models
 from restore_cli.api import Restorer
 from restore_cli.cli.app import run
-from restore_cli.inference.pipeline import Options
+from restore_cli.inference.restoring import Options
 from restore_cli.models.base import Network
 from restore_cli.weights import catalog, store
 from restore_cli.weights.loading import Found
@@ -140,4 +140,4 @@ class Scripted(Network):
 
 def restorer_for(network, precision="fp32", **options):
     found = Found(network, Path(__file__))
-    return Restorer(found, torch.device("cpu"), precision, Options(**options))
+    return Restorer("denoise", found, torch.device("cpu"), precision, Options(**options))

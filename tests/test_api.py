@@ -84,8 +84,7 @@ def test_a_grey_model_keeps_colour():
     [
         (np.zeros((3, 20, 20), np.uint8), "shape"),
         (np.zeros((0, 5), np.uint8), "shape"),
-        (np.zeros((5, 5), np.int64), "int64"),
-        (np.full((5, 5), 200.0), "white at 1"),
+        (np.zeros((5, 5), complex), "complex"),
     ],
 )
 def test_unusable_arrays_are_refused(denoise, array, words):

@@ -10,14 +10,14 @@ from conftest import FILES, photo, pixels_of, spawn, visible_files, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from test_setr import small_state
+from test_setr import small_state, window_logits
 from torch.nn import functional as F
 
 import restore_cli
 from restore_cli.api import Segmenter
 from restore_cli.batch import handlers
-from restore_cli.inference import labelling, tiling
-from restore_cli.inference.pipeline import Options
+from restore_cli.inference import segmenting, tiling
+from restore_cli.inference.restoring import Options
 from restore_cli.masks import classes as class_lists
 from restore_cli.models.base import Framing, SegmentationNetwork
 from restore_cli.weights import checkpoint
@@ -44,7 +44,9 @@ class ByColour(SegmentationNetwork):
 
 def segmenter(network=None, scales=(1,), flip=False):
     found = Found(network or ByColour(), Path(__file__))
-    return Segmenter(found, torch.device("cpu"), "fp32", Options(), scales=scales, flip=flip)
+    return Segmenter(
+        "segment", found, torch.device("cpu"), "fp32", Options(scales=scales, flip=flip)
+    )
 
 
 @pytest.fixture
@@ -154,8 +156,7 @@ def test_logits_are_averaged_with_equal_weights(mirrored):
             part = np.s_[..., top : top + 32, left : left + 32]
             total[part] += lopsided(given[part])
             count[part] += 1
-    with torch.inference_mode():
-        logits = segmenter(ByColour(lopsided)).labelling.logits(image, mirrored)
+    logits = window_logits(ByColour(lopsided), image, mirrored)
     assert torch.allclose(logits.flip(3) if mirrored else logits, total / count, atol=1e-5)
 
 
@@ -165,7 +166,7 @@ def test_picking_by_blocks_equals_enlarging_every_class(coarse, shape):
     scores = torch.randn(1, 9, *coarse, generator=torch.Generator().manual_seed(0))
     scores += torch.linspace(0, 4, 9)[:, None, None]
     enlarged = F.interpolate(scores, shape, mode="bilinear")[0]
-    picked = torch.from_numpy(labelling._pick(scores, shape)).long()
+    picked = torch.from_numpy(segmenting.pick_labels(scores, shape)).long()
     assert (enlarged.amax(0) - enlarged.gather(0, picked[None])).max() < 1e-4
 
 

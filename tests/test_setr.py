@@ -13,7 +13,8 @@ import torch
 
 from restore_cli.engine import Engine
 from restore_cli.errors import CheckpointError
-from restore_cli.inference.labelling import Labelling
+from restore_cli.inference.loop import Progress
+from restore_cli.inference.segmenting import SlidingWindow, plan_windows
 from restore_cli.system import workers
 from restore_cli.weights import catalog, checkpoint, pickles
 
@@ -40,6 +41,14 @@ def load(state, monkeypatch, *settings):
     return checkpoint.load(Path("w.pth"), *settings)
 
 
+@torch.inference_mode()
+def window_logits(network, image, mirrored=False):
+    engine = Engine(network, torch.device("cpu"), "fp32", str)
+    plan = plan_windows(engine, network.framing, image.shape[2:])
+    windows = SlidingWindow(engine, plan, image, mirrored, torch.float32)
+    return windows.logits(Progress([plan], None))
+
+
 @pytest.mark.parametrize(("variant", "case"), CASES)
 def test_matches_the_original_code(variant, case, drawn, monkeypatch):
     known = drawn.pop("fudan" in variant, {})
@@ -49,10 +58,8 @@ def test_matches_the_original_code(variant, case, drawn, monkeypatch):
     stored = np.load(reference.FOLDER / f"{variant}.npz")
     pixels = reference.blocky_picture(*stored[f"{case}input_shape"][:2], SEEDS[case])
     assert zlib.crc32(pixels.tobytes()) == stored[f"{case}input_crc32"]
-    labelling = Labelling(Engine(network, torch.device("cpu"), "fp32", str), network.framing)
-    with torch.inference_mode():
-        image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
-        logits = labelling.logits(image)[0].permute(1, 2, 0).numpy()
+    image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255
+    logits = window_logits(network, image)[0].permute(1, 2, 0).numpy()
     picked = logits[np.ix_(stored[f"{case}rows"], stored[f"{case}cols"])]
     assert np.abs(picked - stored[f"{case}output"]).max() < 1e-4
     if not case:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,7 +17,7 @@ from restore_cli.batch.plan import STREAM, Job, Outcome
 from restore_cli.errors import ImageError, reason
 from restore_cli.events import Listener
 from restore_cli.images import Picture
-from restore_cli.inference.pipeline import OnProgress, plan_for
+from restore_cli.inference.loop import OnProgress
 from restore_cli.masks import classes as class_lists
 from restore_cli.system import atomic, machine
 
@@ -75,8 +74,7 @@ class Restoring(Handler):
 
     def admit(self, job: Job, picture: Picture) -> int:
         formats.check_writable(self._format(job, picture), picture.size)
-        plan = plan_for(self.model.engine, self.model.options, picture)
-        return math.prod(plan.tile_shape) * plan.together * self.model.engine.bytes_per_pixel
+        return self.model.plan(picture, right=picture if job.right else None).working_bytes
 
     def finish(self, job: Job, views: list[Picture], on_progress: OnProgress) -> Outcome:
         crop, right = self.order.crop, views[1] if job.right else None
@@ -103,7 +101,7 @@ class Segmenting(Handler):
 
     def admit(self, job: Job, picture: Picture) -> int:
         formats.check_writable(self._format(job, picture), picture.size)
-        return self.model.labelling.working_bytes(*picture.pixels.shape[:2])
+        return self.model.plan(picture).working_bytes
 
     def finish(self, job: Job, views: list[Picture], on_progress: OnProgress) -> Outcome:
         result, only = self.model(views[0], on_progress), self.order.only

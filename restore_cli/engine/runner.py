@@ -4,7 +4,7 @@ import contextlib
 import copy
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +19,6 @@ from restore_cli.system import workers
 GPU_MEMORY_FACTOR = 4  # a GPU works on whole maps, not cells
 MEMORY_SHARE = 0.6
 
-Result = TypeVar("Result")
 OnAdvance = Callable[[float], None]
 
 
@@ -76,36 +75,6 @@ class Engine:
             if free <= 0:
                 raise ImageError(f"needs {-free / 1e6:.0f} MB more than the memory limit allows")
         return int(free * MEMORY_SHARE)
-
-    def spread(
-        self,
-        function: Callable[[range, OnAdvance], Result],
-        count: int,
-        together: int,
-        on_tiles: OnAdvance,
-    ) -> list[Result]:
-        """Call `function(indices, on_advance)` for `count` tiles, `together` of them at a time.
-
-        It passes `on_advance` to `run`, and `on_tiles` hears of each further amount of tiles done.
-        """
-
-        def one(indices: range) -> Result:
-            reported = 0.0
-
-            def on_advance(share: float) -> None:
-                nonlocal reported
-                share = min(share, 1 - reported)
-                reported += share
-                on_tiles(share * len(indices))
-
-            result = function(indices, on_advance)
-            on_advance(1)
-            return result
-
-        # On a GPU a second batch is cut and uploaded while the first one runs.
-        size, at_once = (together, 2) if self.batches_tiles else (1, together)
-        batches = [range(count)[start : start + size] for start in range(0, count, size)]
-        return workers.run(one, batches, at_once=at_once)
 
     def run(self, batch: Tensor, on_advance: OnAdvance | None = None) -> Tensor:
         """A deep network calls `on_advance` with each further share of the work that is done."""

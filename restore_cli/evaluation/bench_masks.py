@@ -73,8 +73,7 @@ class MaskBench:
                 f"it lacks {len(unknown)} of the set's classes, such as '{min(unknown)}'."
             )
         table = _translation(dict(enumerate(names)), classes)
-        scales, flips = zip(*segmenter.labelling.views, strict=True)
-        protocol = {"scales": sorted(set(scales)), "flip": any(flips)}
+        protocol = {"scales": sorted(set(segmenter.options.scales)), "flip": segmenter.options.flip}
         report = MaskReport(segmenter.name, protocol, segmenter.weights_sha256)
         report.device, report.precision = segmenter.device, segmenter.precision
 

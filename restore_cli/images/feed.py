@@ -1,45 +1,131 @@
-"""Picture -> the float tiles that a network is given."""
+"""A picture as a network sees it: normally exposed floats, with nothing of its hidden pixels."""
+
+from dataclasses import dataclass, replace
+from typing import Self
 
 import cv2
 import numpy as np
 
-from restore_cli.images.picture import Picture, convert_depth
+from restore_cli.images import exposure
+from restore_cli.images.exposure import Exposure
+from restore_cli.images.picture import Picture, convert_depth, white
+
+BAND_PIXELS = 1 << 19
+GREY_TOLERANCE = 2.01 / 255  # what a lossy codec adds to a grey picture
 
 
-def as_given(picture: Picture, *, clip: bool) -> np.ndarray:
-    """Float32 colour, (H, W, 1 or 3). Fully transparent pixels take the colour of the nearest
-    visible one, so that what they hide cannot bleed into a fringe."""
-    colour = convert_depth(picture.colour, np.float32)
-    if clip and picture.pixels.dtype.kind == "f":
-        colour = np.nan_to_num(colour.clip(0, 1), copy=False)
-    if picture.alpha is not None and (hidden := picture.alpha == 0).any() and not hidden.all():
-        _, nearest = cv2.distanceTransformWithLabels(
-            hidden.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
-        )
-        colour = colour[~hidden][nearest - 1]  # labels count the visible pixels row by row, from 1
-    return colour
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """Holds the stored values, and makes floats only of the part that is asked for."""
 
+    colour: np.ndarray
+    """(H, W, 1 or 3), of any number type."""
+    hidden: np.ndarray | None
+    exposure: Exposure
+    clip: bool = True
+    """If off, values outside 0-1 are noise, which the network is to see."""
 
-def reduced(picture: Picture, height: int, width: int) -> Picture:
-    pixels = picture.pixels
-    if pixels.dtype.kind == "f":
-        pixels = convert_depth(pixels, np.float32)
-    small = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
-    return Picture(small.reshape(height, width, -1))
+    @classmethod
+    def of(cls, picture: Picture, *, adapt: bool = True, clip: bool = True) -> Self:
+        """With `adapt`, the exposure is measured, and grey stored as RGB is fed as grey."""
+        hidden, as_stored = picture.hidden, Exposure.as_stored(picture.pixels.dtype)
+        if not adapt:
+            return cls(picture.colour, hidden, as_stored, clip)
+        measured = exposure.measure(picture, hidden)
+        feed = cls(picture.colour, hidden, measured, clip or measured != as_stored)
+        return replace(feed, colour=feed.colour[..., 1:2]) if feed._is_grey_as_rgb() else feed
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.colour.shape[0], self.colour.shape[1]
 
-def for_labelling(picture: Picture, height: int, width: int, *, smooth: bool) -> np.ndarray:
-    """Float32 RGB of that size. It is resized in 8 bits, as SETR's protocol has it."""
-    with np.errstate(invalid="ignore"):
-        pixels = convert_depth(picture.pixels, np.uint8)
-    method = cv2.INTER_AREA if smooth and height < len(pixels) else cv2.INTER_LINEAR
-    resized = cv2.resize(pixels, (width, height), interpolation=method).reshape(height, width, -1)
-    return Picture(as_given(Picture(resized), clip=True)).rgb.copy()
+    def __getitem__(self, part: slice | tuple[slice, slice]) -> Self:
+        hidden = None if self.hidden is None else self.hidden[part]
+        return replace(self, colour=self.colour[part], hidden=hidden)
+
+    def showing(self, colour: np.ndarray) -> Self:
+        """The same way of showing, for other values of the same picture."""
+        is_grey = self.colour.shape[2] < colour.shape[2]
+        return replace(self, colour=colour[..., 1:2] if is_grey else colour)
+
+    def bands(self) -> list[Self]:
+        """Strips of rows, each small enough to hold in float."""
+        rows = max(1, BAND_PIXELS // self.shape[1])
+        return [self[top : top + rows] for top in range(0, self.shape[0], rows)]
+
+    def shown(self) -> np.ndarray:
+        """Float32 (H, W, 1 or 3). Hidden pixels take the colour of the nearest visible one."""
+        return _filled(self.exposed(), self.hidden)
+
+    def resized(self, height: int, width: int, method: int = cv2.INTER_AREA) -> np.ndarray:
+        """`shown` at another size."""
+        if self._is_plain() and self.colour.dtype in (np.uint8, np.uint16, np.float32):
+            return replace(self, colour=_resize(self.colour, height, width, method)).shown()
+        strips = []
+        for band in self.bands():
+            visible = np.ones(band.shape, bool) if band.hidden is None else ~band.hidden
+            weighted = np.dstack([band.exposed(), visible])
+            strips.append(_resize(weighted, len(weighted), width, method))
+        small = _resize(np.vstack(strips), height, width, method)
+        return _filled(small[..., :-1] / np.maximum(small[..., -1:], 1e-6), small[..., -1] < 1e-6)
+
+    def for_segmenting(self, height: int, width: int, *, smooth: bool) -> np.ndarray:
+        """Float32 RGB. An ordinary picture is resized in 8 bits, as SETR's protocol has it."""
+        feed = self
+        if self._is_plain():
+            feed = Feed(convert_depth(self.colour, np.uint8), None, Exposure.as_stored(np.uint8))
+        method = cv2.INTER_AREA if smooth and height < self.shape[0] else cv2.INTER_LINEAR
+        return Picture(feed.resized(height, width, method)).rgb.copy()
+
+    def stored_change(self, shown: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """What to add to `colour` so that `shown` moves by `change`; 0 where it is hidden."""
+        stored = self.exposure.stored_change(shown, change)
+        if self.hidden is not None:
+            stored[self.hidden] = 0
+        return stored
+
+    def exposed(self) -> np.ndarray:
+        """Float32 (H, W, 1 or 3), with 0 where it is hidden."""
+        colour = self.colour
+        if self.hidden is not None:
+            colour = np.where(self.hidden[..., None], 0, colour)
+        exposed = self.exposure.apply(colour)
+        if self.clip and (colour.dtype.kind != "u" or not self._is_plain()):
+            exposed.clip(0, 1, out=exposed)
+        if self.hidden is not None:
+            exposed[self.hidden] = 0
+        return exposed
+
+    def _is_plain(self) -> bool:
+        return self.hidden is None and self.exposure == Exposure(0, white(self.colour.dtype))
+
+    def _is_grey_as_rgb(self) -> bool:
+        def is_grey(part: Feed) -> bool:
+            exposed = part.exposed()
+            return all(
+                abs(exposed[..., i] - exposed[..., 1]).max() <= GREY_TOLERANCE for i in (0, 2)
+            )
+
+        glance = self[:: 1 + self.shape[0] // 32, :: 1 + self.shape[1] // 32]
+        return self.colour.shape[2] == 3 and all(map(is_grey, [glance, *self.bands()]))
 
 
 def has_highlights(pixels: np.ndarray) -> bool:
     """Whether a float array is brighter than white in earnest, not just through unclipped noise."""
     brightest = pixels.max()
     if not 1 < brightest <= 2.25:
-        return not brightest <= 1  # true for NaN too, which must be kept from the network
+        return not brightest <= 1  # true for NaN too
     return bool(cv2.blur(convert_depth(pixels, np.float32), (9, 9)).max() > 1.15)
+
+
+def _resize(pixels: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
+    return cv2.resize(pixels, (width, height), interpolation=method).reshape(height, width, -1)
+
+
+def _filled(colour: np.ndarray, hidden: np.ndarray | None) -> np.ndarray:
+    if hidden is None or hidden.all() or not hidden.any():
+        return colour
+    _, nearest = cv2.distanceTransformWithLabels(
+        hidden.astype(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )
+    return colour[~hidden][nearest - 1]  # labels count the visible pixels row by row, from 1

@@ -1,39 +1,21 @@
-"""One picture's pass: cut into tiles, run, blend. Alpha and metadata go around the network."""
+"""One picture through a list of steps: planned once, float between the steps, rounded once."""
 
-import gc
 import math
-import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn import functional as F
 
-from restore_cli.engine import Engine, is_out_of_memory
 from restore_cli.errors import ImageError, UsageError
-from restore_cli.images import Picture, convert_depth, feed
-from restore_cli.inference import scene, tiling
-from restore_cli.inference.tiling import Box, Plan
-from restore_cli.models.layers.layout import to_bchw, to_bhwc
-from restore_cli.system import workers
+from restore_cli.images import Picture, convert_depth
+from restore_cli.images.feed import Feed
+from restore_cli.inference.loop import OnProgress, Progress
+from restore_cli.inference.restoring import RestoringLoop, Step
+from restore_cli.inference.tiling import Box
 
 COPIES_HELD = 3  # of a picture: the input, the result, and a decoder's or an encoder's
-SMALL_JOB_BYTES = 32 << 20  # not worth asking the system how much memory is free
 
 Crop = tuple[int, int, int, int]
-OnProgress = Callable[[float, int], None]
-"""Called with the tiles done, in fractions for a deep network, and the number of tiles."""
-
-
-@dataclass(frozen=True)
-class Options:
-    tile: int | None = None
-    overlap: int | None = None
-    strength: float = 1.0
-    needs_scene: bool = False
-    prefer_whole: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,183 +23,114 @@ class Result:
     picture: Picture
     tiles: int
     change_db: float
-    """The PSNR between the model's full result and the input: the higher, the less it did.
-    Not a number if the model did not run."""
+    """The PSNR between result and input as the models saw them: the higher, the less was done.
+    Not a number if no model ran."""
+    steps: tuple[str, ...]
+    """The tasks that ran, in order."""
 
 
-def plan_for(engine: Engine, options: Options, picture: Picture) -> Plan:
-    pixel_bytes, (width, height) = engine.bytes_per_pixel, picture.size
-    small = height * width * pixel_bytes <= SMALL_JOB_BYTES and engine.allowance is None
-    memory = 2 * SMALL_JOB_BYTES if small else engine.room(COPIES_HELD * picture.pixels.nbytes)
-    return tiling.plan(
-        height,
-        width,
-        engine.network,
-        pixel_bytes=pixel_bytes,
-        memory=memory,
-        tile=options.tile,
-        overlap=options.overlap,
-        prefer_whole=options.prefer_whole,
-    )
-
-
-class Pass:
-    """`clip` keeps float values outside [0, 1] from the network and carries them over instead."""
+class Pipeline:
+    """The plan for one picture, ready to `run`. Alpha and metadata go around the networks."""
 
     def __init__(
         self,
-        engine: Engine,
-        options: Options,
+        steps: Sequence[Step],
         picture: Picture,
         *,
-        right: Picture | None = None,
-        crop: Crop | None = None,
-        clip: bool = True,
-        on_progress: OnProgress | None = None,
+        right: Picture | None,
+        crop: Crop | None,
+        clip: bool,
     ) -> None:
-        self.engine, self.options, self.clip = engine, options, clip
-        self.on_progress = on_progress or (lambda *_: None)
-        self.network = engine.network
-        if (right is not None) != (self.network.in_channels == 6):
-            raise UsageError(
-                "Only a dual-pixel model takes a right view."
-                if right
-                else "This dual-pixel model needs the right view too (--right)."
-            )
-        if right and right.size != picture.size:
-            raise ImageError(
-                "its right view is {}x{}, not {}x{}".format(*right.size, *picture.size)
-            )
-        self.scene_views = [picture, right] if right else [picture]
-        self.views = [view.crop(*crop) if crop else view for view in self.scene_views]
-        self.origin = (crop[1], crop[0]) if crop else (0, 0)
-        self.overview: scene.Overview | None = None
-        self.lock = threading.Lock()
+        _check_views(steps, picture, right)
+        self.picture, self.right, self.crop, self.clip = picture, right, crop, clip
+        self.steps = [step for step in steps if step.options.strength]
+        x, y, width, height = crop or (0, 0, *picture.size)
+        region = Box(slice(y, y + height), slice(x, x + width))
+        # The steps before one that judges the whole scene must restore all of it.
+        cut = max((i for i, step in enumerate(self.steps) if step.needs_scene), default=0)
+        whole, cropped = Box.whole(picture.size[::-1]), Box.whole(region.shape)
+        self.regions = [whole] * cut + [region] + [cropped] * (len(self.steps) - cut - 1)
+        floats = 4 * picture.colour[self.regions[0]].size * min(2, len(self.regions) - 1)
+        held = COPIES_HELD * picture.pixels.nbytes + floats
+        self.original = picture.crop(*crop) if crop else picture
+        self.plans = [s.plan(r.shape, held) for s, r in zip(self.steps, self.regions, strict=False)]
+        self.working_bytes = floats + max(
+            (
+                p.pixels * s.engine.bytes_per_pixel
+                for s, p in zip(self.steps, self.plans, strict=True)
+            ),
+            default=0,
+        )
+        """The memory that running takes, beside the copies of the picture."""
 
-    def run(self) -> Result:
-        picture = self.views[0]
-        if self.options.strength == 0:
-            return Result(replace(picture, pixels=picture.pixels.copy()), 0, math.nan)
-        if self.network.in_channels == 1 and picture.colour.shape[2] == 3:
-            picture = picture.noting("the model is grey, so it ran on each colour channel in turn")
-        output = picture.pixels.copy()  # before planning, so that its memory is no longer free
-        plan = first = plan_for(self.engine, self.options, picture)
-        while True:
-            try:
-                with torch.inference_mode():
-                    change = self._run_plan(plan, output)
-                break
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-            gc.collect()  # the error's traceback holds the failed attempt's tensors
-            plan = self._smaller(plan)
-        if plan.tile_shape != first.tile_shape:
-            picture = picture.noting(f"memory ran out, so tiles shrank to {max(plan.tile_shape)}")
+    def run(self, on_progress: OnProgress | None = None) -> Result:
+        result = replace(self.original, pixels=self.original.pixels.copy())
+        if not self.steps:
+            return Result(result, 0, math.nan, ())
+        progress, feeds, source = (
+            Progress(self.plans, on_progress),
+            self._feeds(),
+            self.picture.colour,
+        )
+        before = feeds[0]
+        for index, (step, plan, region) in enumerate(
+            zip(self.steps, self.plans, self.regions, strict=True), 1
+        ):
+            output = result.colour
+            if index < len(self.steps):
+                exact = np.result_type(source, np.float32)
+                output = np.empty((*region.shape, source.shape[2]), exact)
+            loop = RestoringLoop(step, plan, feeds, source=source, region=region, output=output)
+            loop.run(progress)
+            if step.engine.network.in_channels == 1 and before.colour.shape[2] == 3:
+                result = result.noting(
+                    "the model is grey, so it ran on each colour channel in turn"
+                )
+            if loop.plan.tile_shape != plan.tile_shape:
+                side = max(loop.plan.tile_shape)
+                result = result.noting(f"memory ran out, so tiles shrank to {side}")
+            before, source = before[region], output
+            feeds = [before.showing(output)]
+        change = loop.mean_squared_change if index == 1 else _mean_squared(before, feeds[0])
+        _avoid_nodata(result, self.original)
         change_db = -10 * math.log10(change) if change else math.inf
-        return Result(replace(picture, pixels=output), len(plan.boxes), change_db)
+        return Result(result, progress.total, change_db, tuple(step.task for step in self.steps))
 
-    def _smaller(self, plan: Plan) -> Plan:
-        if plan.together > 1:
-            return replace(plan, together=plan.together // 2)
-        side, smallest = max(plan.tile_shape), max(tiling.SMALLEST_TILE, self.network.multiple)
-        if side <= smallest:
-            raise ImageError(f"out of memory, even with tiles of {side} pixels")
-        options = replace(self.options, tile=max(smallest, side * 2 // 3))
-        return replace(plan_for(self.engine, options, self.views[0]), together=1)
-
-    def _run_plan(self, plan: Plan, output: np.ndarray) -> float:
-        """Fill `output`; return the mean squared change."""
-        boxes, done = plan.boxes, 0.0
-        channels = self.views[0].colour.shape[2]
-
-        def emit(box: Box, part: np.ndarray) -> None:
-            output[*box, :channels] = convert_depth(part, output.dtype)
-
-        def advance(tiles: float) -> None:
-            nonlocal done
-            with self.lock:
-                done += tiles
-                self.on_progress(min(done, len(boxes)), len(boxes))
-
-        def restore(indices: range, on_advance: Callable[[float], None]) -> float:
-            mine = [boxes[index] for index in indices]
-            changes = self._changes(mine, plan.tile_shape, on_advance)
-            energy = sum(float(change.square().mean()) for change in changes)
-            for index, box, change in zip(indices, mine, changes, strict=True):
-                blender.add(index, self._apply(change, box))
-            return energy
-
-        advance(0)
-        (self.overview,) = workers.run(self._look_at_scene, [plan])
-        blender = tiling.Blender(plan, emit)
-        return sum(self.engine.spread(restore, len(boxes), plan.together, advance)) / len(boxes)
-
-    def _look_at_scene(self, plan: Plan) -> scene.Overview | None:
-        width, height = self.scene_views[0].size
-        if side := self.network.thumbnail_side:
-            thumbnail = self._given([feed.reduced(self.scene_views[0], side, side)])
-            maps = self.engine.estimate_scene(thumbnail.expand(-1, 3, -1, -1))
-        elif self.options.needs_scene and plan.tile_shape != (height, width):
-            shape = scene.overview_shape(height, width, math.prod(plan.tile_shape) * 4)
-            given = self._given([feed.reduced(view, *shape) for view in self.scene_views])
-            maps = self._change(given, self._infer(given, None))
-        else:
-            return None
-        return scene.Overview(maps, (height, width))
-
-    def _changes(
-        self, boxes: list[Box], shape: tuple[int, int], on_advance: Callable[[float], None]
-    ) -> list[Tensor]:
-        """What the model adds to each tile, (1, C, h, w)."""
-        tiles = [self._given([Picture(view.pixels[box]) for view in self.views]) for box in boxes]
-        placed = [Box(*map(_shifted, box, self.origin)) for box in boxes]
-        if self.network.thumbnail_side and self.overview:
-            maps = map(self.overview.enlarged, placed)
-            return list(map(self._change, tiles, map(self.network.restore_pixels, tiles, maps)))
-        batch = tiles[0] if len(tiles) == 1 else torch.cat([_grown(t, shape) for t in tiles])
-        changes = [
-            self._change(tile, result[None, :, : tile.shape[2], : tile.shape[3]])
-            for tile, result in zip(tiles, self._infer(batch, on_advance), strict=True)
-        ]
-        return list(map(self.overview.correct, changes, placed)) if self.overview else changes
-
-    def _given(self, views: list[Picture]) -> Tensor:
-        """(1, C, h, w): the picture's own channels, or both views in RGB."""
-        arrays = [feed.as_given(view, clip=self.clip) for view in views]
-        if len(arrays) > 1:
-            arrays = [np.concatenate([Picture(array).rgb for array in arrays], axis=2)]
-        return to_bchw(torch.from_numpy(np.require(arrays[0], requirements=["C", "W"]))[None])
-
-    def _infer(self, batch: Tensor, on_advance: Callable[[float], None] | None) -> Tensor:
-        wanted = self.network.in_channels
-        if wanted == 1:
-            planes = batch.split(1, 1)
-            shared = on_advance and (lambda share: on_advance(share / len(planes)))
-            return torch.cat([self.engine.run(plane, shared) for plane in planes], 1)
-        return self.engine.run(batch.expand(-1, wanted, -1, -1), on_advance)
-
-    def _change(self, given: Tensor, result: Tensor) -> Tensor:
-        channels = self.views[0].colour.shape[2]
-        result = result.clamp(0, 1)
-        if channels < result.shape[1]:
-            return (result - given[:, :3]).mean(1, keepdim=True)
-        return result.sub_(given[:, :channels])
-
-    def _apply(self, change: Tensor, box: Box) -> np.ndarray:
-        original = Picture(self.views[0].pixels[box])
-        tile = to_bhwc(change)[0].numpy()
-        tile *= self.options.strength
-        if original.alpha is not None:
-            tile[original.alpha == 0] = 0
-        tile += convert_depth(original.colour, np.float32)
-        return tile
+    def _feeds(self) -> list[Feed]:
+        feed = Feed.of(self.picture, adapt=self.steps[0].options.adapt, clip=self.clip)
+        if not self.right or self.steps[0].engine.network.in_channels != 6:
+            return [feed]
+        colour = convert_depth(self.right.colour, feed.colour.dtype)
+        return [feed, replace(feed, colour=colour, hidden=self.right.hidden)]
 
 
-def _shifted(part: slice, by: int) -> slice:
-    return slice(part.start + by, part.stop + by)
+def _check_views(steps: Sequence[Step], picture: Picture, right: Picture | None) -> None:
+    first, *later = (step.engine.network.in_channels == 6 for step in steps)
+    if any(later):
+        raise UsageError("A dual-pixel model can only be the first step.")
+    if right and not first:
+        raise UsageError("Only a dual-pixel model takes a right view.")
+    if first and not right:
+        raise UsageError("This dual-pixel model needs the right view too (--right).")
+    if right and right.size != picture.size:
+        raise ImageError("its right view is {}x{}, not {}x{}".format(*right.size, *picture.size))
 
 
-def _grown(tile: Tensor, shape: tuple[int, int]) -> Tensor:
-    padding = (0, shape[1] - tile.shape[3], 0, shape[0] - tile.shape[2])
-    return F.pad(tile, padding, mode="reflect")
+def _mean_squared(before: Feed, after: Feed) -> float:
+    pairs = zip(before.bands(), after.bands(), strict=True)
+    energy = sum(float(np.square(a.exposed() - b.exposed()).mean(2).sum()) for a, b in pairs)
+    hidden = 0 if before.hidden is None else int(before.hidden.sum())
+    return energy / max(1, math.prod(before.shape) - hidden)
+
+
+def _avoid_nodata(result: Picture, original: Picture) -> None:
+    """A value that has become the no-data value takes the next one, towards what it was."""
+    if (nodata := result.metadata.nodata) is None:
+        return
+    with np.errstate(over="ignore"):
+        holes = (result.colour == nodata) & (original.colour != nodata)
+    now, before = result.colour[holes], original.colour[holes]
+    is_float = now.dtype.kind == "f"
+    result.colour[holes] = (
+        np.nextafter(now, before) if is_float else np.where(before > now, now + 1, now - 1)
+    )

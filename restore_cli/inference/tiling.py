@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple, Protocol
 
@@ -30,6 +31,19 @@ class Box(NamedTuple):
     rows: slice
     columns: slice
 
+    @classmethod
+    def whole(cls, shape: tuple[int, int]) -> "Box":
+        return cls(slice(0, shape[0]), slice(0, shape[1]))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.stop - self.rows.start, self.columns.stop - self.columns.start
+
+    def within(self, outer: "Box") -> "Box":
+        """This part of `outer`, in the coordinates that `outer` is given in."""
+        pairs = zip(self, outer, strict=True)
+        return Box(*(slice(o.start + part.start, o.start + part.stop) for part, o in pairs))
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -38,7 +52,18 @@ class Plan:
     together: int
     """How many tiles the memory holds at once."""
 
+    @classmethod
+    def fitting(cls, rows: list[slice], columns: list[slice], pixels: int) -> "Plan":
+        """With as many tiles together as have no more than `pixels`."""
+        together = pixels // (rows[0].stop * columns[0].stop)
+        return cls(rows, columns, max(1, min(together, MOST_IN_A_BATCH, len(rows) * len(columns))))
+
     @property
+    def pixels(self) -> int:
+        """How many are worked on at once."""
+        return math.prod(self.tile_shape) * self.together
+
+    @cached_property
     def boxes(self) -> list[Box]:
         return [Box(*pair) for pair in product(self.rows, self.columns)]
 
@@ -112,8 +137,7 @@ def plan(
         overlap = tile // 4
     rows, columns = (spans(n, tile=tile, overlap=overlap, traits=traits) for n in (height, width))
     room = min(affordable, SIDE_BY_SIDE_BYTES // traits.bytes_per_pixel)
-    together = room // (rows[0].stop * columns[0].stop)
-    return Plan(rows, columns, max(1, min(together, MOST_IN_A_BATCH, len(rows) * len(columns))))
+    return Plan.fitting(rows, columns, room)
 
 
 class Blender:

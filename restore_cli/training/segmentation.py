@@ -16,7 +16,7 @@ from restore_cli.data import annotations
 from restore_cli.data.annotations import Annotated
 from restore_cli.data.datasets import Pair
 from restore_cli.evaluation import metrics
-from restore_cli.images import feed
+from restore_cli.images.feed import Feed
 from restore_cli.masks.classes import IGNORED
 from restore_cli.models.base import Network
 from restore_cli.models.dinov2 import STRIDE
@@ -137,7 +137,7 @@ class Segmentation:
             picture = images.Picture(picture.pixels[part][:, ::way])
             labels = labels[part][:, ::way]
         size = [-(-n // STRIDE) * STRIDE for n in self.network.framing.fit(*labels.shape)]
-        given = feed.for_labelling(picture, *size, smooth=True)
+        given = Feed.of(picture).for_segmenting(*size, smooth=True)
         pixels = to_bchw(torch.from_numpy(given)[None])
         pixels = _relit(pixels, rng) if kind else pixels
         labels = cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)

@@ -12,7 +12,7 @@ OVERVIEW_PIXELS = 512 * 512
 BLOCKS_ACROSS = 24
 
 
-def overview_shape(height: int, width: int, affordable: int) -> tuple[int, int]:
+def reduced_shape(height: int, width: int, *, affordable: int) -> tuple[int, int]:
     scale = min(1.0, math.sqrt(min(OVERVIEW_PIXELS, affordable) / (height * width)))
     return max(1, round(height * scale)), max(1, round(width * scale))
 
