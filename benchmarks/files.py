@@ -128,7 +128,7 @@ def scoring() -> None:
     from restore_cli.evaluation.bench import Bench
 
     source = jpeg("clean.jpg", 481, 321)
-    pairs = datasets.find(Path(copies(source, "set", 68)))
+    pairs = datasets.find(Path(copies(source, "set", 68))).pairs
     bench = Bench("denoise", pairs, protocols.choose("denoise", sigma=25))
     restorer = restore_cli.load("denoise", prefer_whole=True)
     started = time.perf_counter()

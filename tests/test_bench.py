@@ -12,8 +12,6 @@ from scipy.ndimage import gaussian_filter
 from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from restore_cli import UsageError
-from restore_cli.data import datasets
 from restore_cli.evaluation import metrics
 from restore_cli.evaluation.bench import published_score
 from restore_cli.weights import catalog
@@ -52,53 +50,6 @@ def test_metrics_equal_scikit_image(height, width, channels, sigma, contrast):
     }
     for variant, value in expected.items():
         assert metrics.ssim(*ours, variant) == pytest.approx(value, abs=1e-4), variant
-
-
-LAYOUTS = {
-    "plain": {"input/a.png": "target/a.png", "input/b.jpg": "target/b.png"},
-    "gopro": {"s1/blur/1.png": "s1/sharp/1.png", "s2/blur/1.png": "s2/sharp/1.png"},
-    "scenes inside": {"input/s1/1.png": "target/s1/1.png", "input/s2/1.png": "target/s2/1.png"},
-    "ohaze": {"Hazy/01_outdoor_hazy.jpg": "GT/01_outdoor_GT.jpg"},
-    "rain": {"rain-001.png": "norain-001.png", "rain-010.png": "norain-010.png"},
-    "rain100": {"rainy/rain-001.png": "norain-001.png"},
-    "rain200": {"rain/norain-1x2.png": "norain/norain-1.png"},
-    "sidd": {"0001_S6/0001_NOISY_SRGB_010.PNG": "0001_S6/0001_GT_SRGB_010.PNG"},
-    "polyu": {"toy_1_real.JPG": "toy_1_mean.JPG", "toy_10_real.JPG": "toy_10_mean.JPG"},
-    "sots": {
-        "hazy/1400_1.png": "clear/1400.png",
-        "hazy/1400_10.png": "clear/1400.png",
-        "hazy/140_0.8_0.2.jpg": "clear/140.png",
-    },
-}
-
-
-def touch(*names):
-    for name in names:
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).touch()
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_pairs_are_found_by_name(layout):
-    touch(*LAYOUTS[layout], *LAYOUTS[layout].values(), "rainy/rainstreak-001.png")
-    pairs = datasets.find(Path())
-    assert {p.input.as_posix(): p.target.as_posix() for p in pairs} == LAYOUTS[layout]
-
-
-@pytest.mark.parametrize(
-    ("extra", "words"),
-    [
-        ("input/b.png", "No partner.*b.png"),
-        ("target/b.png", "No partner.*b.png"),
-        ("input/a_2.png", "No partner.*a_2.png"),
-        ("target/a.jpg", "fits both"),
-        ("noisy/a.png", "both inputs"),
-    ],
-)
-def test_doubtful_pairs_are_named(extra, words):
-    touch("input/a.png", "target/a.png", extra)
-    with pytest.raises(UsageError, match=words):
-        datasets.find(Path())
 
 
 def make_set(*names):

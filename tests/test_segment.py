@@ -244,7 +244,7 @@ def test_ade20k_annotations_count_from_one(restore):
 @pytest.mark.parametrize(
     ("damage", "status", "words"),
     [
-        (lambda: os.remove("set/labels/0.png"), 2, "0.png has no mask"),
+        (lambda: os.remove("set/labels/0.png"), 2, "No partner was found for set/images/0.png"),
         (lambda: write("set/labels/0.png", np.full((96, 128), 9, np.uint8)), 1, "the value 9"),
         (lambda: write("set/labels/0.png", scene()), 1, "holds colours"),
         (lambda: write("set/labels/0.png", np.ones((9, 9), np.uint8)), 1, "9x9"),

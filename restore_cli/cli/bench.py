@@ -12,7 +12,6 @@ from typer import Argument, Option
 from restore_cli import tasks
 from restore_cli.cli import bench_tables, options
 from restore_cli.cli.display import Display, emit_json, say
-from restore_cli.data import datasets
 from restore_cli.errors import UsageError, suggest
 from restore_cli.evaluation import protocols
 from restore_cli.masks import classes as class_lists
@@ -160,8 +159,9 @@ def _score_pictures(
     folder, pairs = _find_pairs(
         data.dataset, data.input, data.target, scoring.sigma, needs_inputs=bool(loaders)
     )
-    suffixes = [other.suffix for other in tasks.TASKS.values()]
-    outputs = {path: datasets.locate(path, pairs, suffixes) for path in data.restored or ()}
+    from restore_cli.data import pairing
+
+    outputs = {path: pairing.locate(path, pairs) for path in data.restored or ()}
     job, results, galleries = Bench(task, pairs, rules), [], []
 
     def watcher(name: str) -> "Callable[[Case], None]":
@@ -188,13 +188,13 @@ def _score_pictures(
 
 
 def _score_masks(data: Data, loaders: Sequence[Loader], display: Display) -> "list[MaskReport]":
-    from restore_cli.data import annotations
+    from restore_cli.data import datasets
     from restore_cli.evaluation.bench import published_score
     from restore_cli.evaluation.bench_masks import MaskBench
 
     if (name := data.protocol) and name not in class_lists.PUBLISHED:
         raise UsageError(f"There is no protocol '{name}'. {suggest(name, class_lists.PUBLISHED)}")
-    found = annotations.find(data.dataset, data.input, data.target)
+    found = datasets.find(data.dataset, data.input, data.target, masks=True)
     job, results = MaskBench(found, class_lists.published(name) if name else None), []
     counter = partial(_counter, display, total=len(found.pairs))
     for load in loaders:
@@ -213,13 +213,11 @@ def _find_pairs(
     sigma: float | None,
     *,
     needs_inputs: bool,
-) -> tuple[Path, list[datasets.Pair]]:
-    folder = (dataset or Path()) / targets if targets else dataset
-    if folder is None or (inputs and not targets):
-        raise UsageError("Name the data set's folder, or both --input and --target.")
-    if dataset and targets and not folder.exists():  # not inside the data set, then
-        dataset, folder = None, targets
-    pairs = datasets.pair((dataset or Path()) / inputs, folder) if inputs else datasets.find(folder)
+) -> tuple[Path, Any]:
+    from restore_cli.data import datasets
+
+    found = datasets.find(dataset, inputs, targets)
+    folder, pairs = found.folder, found.pairs
     if pairs[0].input and sigma is not None:
         raise UsageError(f"--sigma is for clean pictures, but {folder} holds pairs.")
     if not pairs[0].input and sigma is None and needs_inputs:

@@ -1,134 +1,204 @@
-"""Finds the (damaged, clean) pairs of a data set, by name and never by sort order."""
+"""Finds a data set's pairs of pictures, or of pictures and masks. Where the names leave a doubt,
+it stops with the options that settle it."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+import os
+import shlex
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from restore_cli import formats
+from restore_cli import images
+from restore_cli.data import blocks, layouts, pairing
+from restore_cli.data.pairing import File, Pair
 from restore_cli.errors import UsageError
+from restore_cli.masks import classes as class_lists
+from restore_cli.masks.classes import Classes
 
-# Words that mark a folder or a part of a file name, in any letter case.
-DAMAGED = {"input", "inputs", "inputc", "source", "lq", "degraded", "noisy", "noise", "real"}
-DAMAGED |= {"blur", "blurry", "blurred", "hazy", "haze", "rain", "rainy"}
-CLEAN = {"target", "targets", "gt", "groundtruth", "ground_truth", "hq", "clean", "mean"}
-CLEAN |= {"sharp", "clear", "norain"}
-MARKS = DAMAGED | CLEAN
-RAIN_LAYERS = ("rainregion", "rainstreak")  # by-products that Rain100L ships beside its inputs
+SIDD = ("ValidationNoisyBlocksSrgb.mat", "ValidationGtBlocksSrgb.mat")
+SUGGESTIONS_TRIED = 6
 
-Key = tuple[str, ...]
+Splits = dict[str | None, list[int]]
 
 
-class Pair(NamedTuple):
-    name: str
-    input: Path | None
-    """None when there is only a clean picture, to be damaged on the fly."""
-    target: Path
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path
+    """The deepest one that holds both sides."""
+    pairs: list[Pair]
+    notes: tuple[str, ...] = ()
+    classes: Classes | None = None
+    """For masks, what `classes_file` lists."""
+    ignored: Collection[int] = ()
+    classes_file: Path | None = None
+
+    @property
+    def files(self) -> set[Path]:
+        """Every file that it is read from."""
+        paths = [self.classes_file, *(path for pair in self.pairs for path in pair[1:])]
+        return {path.parent if blocks.is_block(path) else path for path in paths if path}
 
 
-class _File(NamedTuple):
-    folders: Key
-    stem: str
-    path: Path
+def find(
+    folder: Path | None,
+    inputs: Path | None = None,
+    targets: Path | None = None,
+    *,
+    masks: bool = False,
+    classes: Path | None = None,
+    training: bool = False,
+    command: str = "",
+) -> Dataset:
+    """The pairs below `folder`, or its pictures with no input if nothing hints at pairs.
 
-
-def pictures(folder: Path) -> list[str]:
-    if not folder.is_dir():
+    `inputs` and `targets` name the sides: folders, patterns or .mat files, inside `folder` if that
+    is given. `targets` alone declares clean pictures. A refusal suggests options to add to
+    `command`, for the training split or else for the test split.
+    """
+    if folder and not folder.is_dir():
         raise UsageError(f"{folder} is not a folder.")
-    names = list(formats.walk(folder))
-    if not names:
-        raise UsageError(f"There are no pictures in {folder}.")
-    return names
-
-
-def find(folder: Path) -> list[Pair]:
-    """The pairs below `folder`, or its pictures with no input if it is not a paired set."""
-    names = [PurePosixPath(name) for name in pictures(folder)]
-    sides: dict[bool, list[_File]] = {False: [], True: []}
-    for name in names:
-        folders = name.parent.parts
-        marked = [part for part in folders if part.lower() in MARKS][-1:]
-        words = marked or [word for word in _words(name.stem) if word in MARKS][-1:]
-        if words and not name.stem.lower().startswith(RAIN_LAYERS):
-            rest = tuple(part for part in folders if part not in marked)
-            sides[words[0].lower() in CLEAN].append(_File(rest, name.stem, folder / name))
-    # A few photos that happen to be called "rain" and "clear" do not make a paired set.
-    if all(sides.values()) and 4 * sum(map(len, sides.values())) >= len(names):
-        return _match(sides[False], sides[True])
-    return [Pair(str(name.with_suffix("")), None, folder / name) for name in names]
-
-
-def pair(inputs: Path, targets: Path) -> list[Pair]:
-    """The pairs of two folders that the user has named."""
-    return _match(_files(inputs), _files(targets))
-
-
-def locate(folder: Path, pairs: list[Pair], suffixes: Iterable[str]) -> list[Path]:
-    """Each pair's picture among another tool's outputs, which may have a suffix added."""
-    by_stem = defaultdict(list)
-    for file in _files(folder):
-        stem = re.sub(f"_({'|'.join(suffixes)})$", "", file.stem)
-        for key in {stem, file.stem}:
-            by_stem[key].append(file)
-    found, stems = [], Counter(PurePosixPath(pair.name).name for pair in pairs)
-    uses = Counter(pair.target for pair in pairs)
-    for name, _, target in pairs:
-        wanted = PurePosixPath(name)
-        # A target that several inputs share cannot lend its name to their results.
-        files = by_stem.get(wanted.name) or by_stem.get(target.stem, []) * (uses[target] == 1)
-        if len(files) > 1 or stems[wanted.name] > 1:
-            files = [file for file in files if set(wanted.parent.parts) <= set(file.folders)]
-        if len(files) != 1:
-            raise UsageError(f"{folder} has {len(files) or 'no'} pictures named like {name}.")
-        found.append(files[0].path)
+    inputs, targets = (_inside(folder, side) for side in (inputs, targets))
+    if folder and not (inputs or targets) and all((folder / name).exists() for name in SIDD):
+        inputs, targets = (folder / name for name in SIDD)
+    if folder and masks and bool(inputs) != bool(targets):
+        inputs = inputs or _usual(folder, pairing.PHOTOS)
+        targets = targets or _usual(folder, pairing.MASKS)
+    search = _Search(masks, training, command)
+    if inputs and targets:
+        found = search.named(inputs, targets)
+    elif targets and not masks:
+        found = search.one_split(pairing.root_of(targets), _clean(pairing.files(targets)))
+    elif folder and not (inputs or targets):
+        found = search.unaided(folder)
+    else:
+        raise UsageError("Name the data set's folder, or both --input and --target.")
+    if masks and (path := classes or _classes_file(found, folder)):
+        listed, ignored = class_lists.read(path)
+        return replace(found, classes=listed, ignored=ignored, classes_file=path)
     return found
 
 
-def _files(folder: Path) -> list[_File]:
-    names = map(PurePosixPath, pictures(folder))
-    return [_File(name.parent.parts, name.stem, folder / name) for name in names]
+def read(path: Path) -> images.Picture:
+    """A pair's picture, which may be a block of a .mat file."""
+    return images.Picture(blocks.read(path)) if blocks.is_block(path) else images.read_named(path)
 
 
-def _words(stem: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|\d+(?:\.\d+)?", stem.lower())
+@dataclass(frozen=True)
+class _Search:
+    masks: bool
+    training: bool
+    command: str
 
+    def named(self, inputs: Path, targets: Path) -> Dataset:
+        sides = [pairing.files(inputs), pairing.files(targets)]
+        paths = [{os.path.abspath(file.path) for file in side} for side in sides]
+        for outer, inner in ((0, 1), (1, 0)):  # one side may lie inside the other
+            if paths[inner] < paths[outer]:
+                sides[outer] = [
+                    f for f in sides[outer] if os.path.abspath(f.path) not in paths[inner]
+                ]
+        pairs, problem = pairing.match(*sides)
+        if problem:
+            raise UsageError(problem)
+        roots = pairing.root_of(inputs), pairing.root_of(targets)
+        return replace(self.one_split(roots[1], pairs), folder=_common(roots))
 
-def _unmarked(file: _File) -> Key:
-    return tuple(word for word in _words(file.stem) if word not in MARKS)
-
-
-def _match(inputs: list[_File], targets: list[_File]) -> list[Pair]:
-    """By the same stem; else by the stem without its marks (`rain-1`, `norain-1`); else, for a
-    target with no such input, by the stem's start (`1400_1`, `1400`)."""
-    exact, loose = defaultdict(list), defaultdict(list)
-    for target in targets:
-        exact[target.folders, target.stem].append(target.path)
-        loose[target.folders, _unmarked(target)].append(target.path)
-    taken = {(file.folders, _unmarked(file)) for file in inputs}
-    pairs: dict[str, Pair] = {}
-    alone = []
-    for file in inputs:
-        words = _unmarked(file)
-        starts = [(file.folders, words[:n]) for n in range(len(words) - 1, 0, -1)]
-        candidates = [
-            exact.get((file.folders, file.stem)),
-            loose.get((file.folders, words)),
-            *(loose.get(key) for key in starts if key not in taken),
-        ]
-        partners = next(filter(None, candidates), [])
-        name = "/".join((*file.folders, file.stem))
-        if len(partners) > 1:
-            raise UsageError(f"{file.path} fits both {partners[0]} and {partners[1]}.")
-        if name in pairs:
-            raise UsageError(f"{file.path} and {pairs[name].input} are both inputs for '{name}'.")
-        if partners:
-            pairs[name] = Pair(name, file.path, partners[0])
+    def unaided(self, folder: Path) -> Dataset:
+        files = pairing.files(folder)
+        pairs, problem = layouts.recognise(files, masks=self.masks)
+        if pairs and not problem:
+            used = {path for pair in pairs for path in pair[1:]}
+            rest = [file.path for file in files if file.path not in used]
+            note = f"{len(rest)} pictures are in no pair and were left out, such as "
+            notes = (f"{note}{rest[0]}",) if rest else ()
+            return replace(self.one_split(folder, pairs, strict=True), notes=notes)
+        splits = layouts.by_split([file.path for file in files], folder)
+        if merged := len(splits.keys() - {None}) > 1:
+            problem, files = _merged(folder, splits), [files[i] for i in self.wanted(splits)]
+        twins = layouts.twins(files)
+        advice = "Name the two sides with --input and --target."
+        for sides in ([folder / side for side in twin] for twin in twins[:SUGGESTIONS_TRIED]):
+            with suppress(UsageError):
+                self.named(*sides)
+                roles = "the masks" if self.masks else "the clean ones"
+                advice = f"If {sides[1]} holds {roles}, use: {self.suggestion(*sides)}"
+                break
+        if merged and not twins:
+            advice = self.name_one(folder, _clean(files))
+        if problem:
+            raise UsageError(f"{problem} {advice}")
+        if self.masks:
+            raise UsageError(f"Cannot tell the pictures in {folder} from their masks. {advice}")
+        if twins:
+            doubt = "{} and {} have matching names".format(*(folder / side for side in twins[0]))
+        elif damaged := layouts.damaged(files):
+            doubt = f"{damaged[0].path} is named as damaged, but has no partner"
         else:
-            alone.append(file.path)
-    used = {pair.target for pair in pairs.values()}
-    alone += [target.path for target in targets if target.path not in used]
-    if alone:
-        more = f" and {len(alone) - 5} more" if len(alone) > 5 else ""
-        raise UsageError(f"No partner was found for {', '.join(map(str, alone[:5]))}{more}.")
-    return list(pairs.values())
+            return self.one_split(folder, _clean(files), strict=True)
+        clean = shlex.join(["--target", str(folder)])
+        raise UsageError(f"{doubt}. If all pictures are clean, give {clean} instead. {advice}")
+
+    def one_split(self, folder: Path, pairs: list[Pair], *, strict: bool = False) -> Dataset:
+        """Refuses to merge splits, and if `strict` also a test split with pictures of none."""
+        splits = layouts.by_split([pair.target for pair in pairs], folder)
+        if len(splits.keys() - (set() if strict and "train" not in splits else {None})) > 1:
+            advice = self.name_one(folder, [pairs[index] for index in self.wanted(splits)])
+            raise UsageError(f"{_merged(folder, splits)} {advice}")
+        return Dataset(folder, pairs)
+
+    def wanted(self, splits: Splits) -> list[int]:
+        order = ("train", None, "val") if self.training else ("test", "val")
+        return next(splits[name] for name in order if name in splits)
+
+    def name_one(self, root: Path, pairs: Sequence[Pair]) -> str:
+        columns = [pair.input for pair in pairs if pair.input], [pair.target for pair in pairs]
+        sides = [_common([path.parent for path in column]) for column in columns if column]
+        if sides[-1] == root:
+            return "Name one with --input and --target, which take patterns such as 'test_*'."
+        return f"Name one: {self.suggestion(*dict.fromkeys(sides))}"
+
+    def suggestion(self, *sides: Path) -> str:
+        if len(sides) == 2:
+            options = ["--input", str(sides[0]), "--target", str(sides[1])]
+        else:
+            options = ["--data", str(sides[0])] if self.training else [str(sides[0])]
+        return f"{self.command} {shlex.join(options)}".strip()
+
+
+def _merged(folder: Path, splits: Splits) -> str:
+    names = " and ".join(name or "other" for name in splits)
+    return f"{folder} holds {names} pictures, which are never merged."
+
+
+def _clean(files: Sequence[File]) -> list[Pair]:
+    return [Pair(file.name, None, file.path) for file in files]
+
+
+def _inside(folder: Path | None, side: Path | None) -> Path | None:
+    """Inside the data set's folder, unless it is found only outside."""
+    if folder and side:
+        root = pairing.root_of(side)
+        return folder / side if (folder / root).exists() or not root.exists() else side
+    return side
+
+
+def _usual(folder: Path, names: Collection[str]) -> Path | None:
+    found = [path for path in folder.iterdir() if path.name.lower() in names]
+    return found[0] if len(found) == 1 else None
+
+
+def _common(folders: Sequence[Path]) -> Path:
+    if len({folder.anchor for folder in folders}) > 1:
+        folders = [folder.absolute() for folder in folders]
+    same_drive = [folder for folder in folders if folder.anchor == folders[-1].anchor]
+    return Path(os.path.commonpath(same_drive))
+
+
+def _classes_file(found: Dataset, given: Path | None) -> Path | None:
+    """The nearest above the masks: inside the data set, or beside it if it is a split."""
+    top = Path(os.path.abspath(found.folder))
+    top = top.parent if layouts.split_of([top.name]) else top
+    masks = Path(os.path.abspath(_common([pair.target.parent for pair in found.pairs])))
+    folders = [folder for folder in (masks, *masks.parents) if folder.is_relative_to(top)]
+    paths = (folder / "classes.txt" for folder in (*folders, given) if folder)
+    return next((path for path in paths if path.exists()), None)

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 
 from restore_cli import images
-from restore_cli.data.datasets import Pair
+from restore_cli.data.pairing import Pair
 from restore_cli.errors import ImageError
 from restore_cli.evaluation import metrics
 from restore_cli.evaluation.protocols import Protocol

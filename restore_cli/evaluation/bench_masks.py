@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from restore_cli import images
-from restore_cli.data import annotations
-from restore_cli.data.annotations import Annotated
-from restore_cli.data.datasets import Pair
+from restore_cli.data import annotations, pairing
+from restore_cli.data.datasets import Dataset
+from restore_cli.data.pairing import Pair
 from restore_cli.errors import ImageError, UsageError, reason
 from restore_cli.evaluation import metrics
 from restore_cli.masks import classes as class_lists
@@ -60,7 +60,7 @@ class MaskReport:
 class MaskBench:
     """The classes are those of the set's `classes.txt`, else `assumed`, else the model's."""
 
-    def __init__(self, data: Annotated, assumed: Classes | None) -> None:
+    def __init__(self, data: Dataset, assumed: Classes | None) -> None:
         self.data, self.classes = data, data.classes or assumed
         self.ignored = data.ignored if data.classes else {0}  # unless 0 is a class
 
@@ -90,7 +90,13 @@ class MaskBench:
     def score_files(self, folder: Path, on_picture: Callable[[], None]) -> MaskReport:
         classes, files = (
             self.classes or class_lists.published("ade20k"),
-            annotations.by_name(folder),
+            dict(
+                zip(
+                    (p.name for p in self.data.pairs),
+                    pairing.locate(folder, self.data.pairs),
+                    strict=True,
+                )
+            ),
         )
         if missing := [pair.name for pair in self.data.pairs if pair.name not in files]:
             raise UsageError(f"{folder} has no mask named like {missing[0]}.")

@@ -2,11 +2,10 @@
 
 import colorsys
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from restore_cli.errors import UsageError, reason, suggest
 
@@ -15,7 +14,22 @@ PUBLISHED = ("ade20k", "cityscapes", "pascal-context")
 IGNORED = 255
 """The index of a pixel that has no class. It also bounds the number of classes."""
 NO_CLASS = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
-LINE = re.compile(r"(?:(\d+)[\s,:;]+)?(.+?)(?:[\s,;]+(#[0-9a-fA-F]{6}))?")
+SEPARATORS = " \t,;:=|"
+GAP = f"[{SEPARATORS}]+"
+COMMENT = re.compile(r"^\s*(#|//|sep=.$|__ignore__$).*|\s(#(?![0-9a-fA-F]{6}\b)|//)(\s.*|$)")
+HEX_COLOUR = re.compile(rf"{GAP}#([0-9a-fA-F]{{6}})$")
+RGB_COLOUR = re.compile(rf"(?:^|{GAP})(\d{{1,3}}){GAP}(\d{{1,3}}){GAP}(\d{{1,3}})(?:$|{GAP})")
+VALUE_FIRST = re.compile(rf"(?P<value>\d+)(?:\.0+|[.)])?{GAP}(?:-+>? +)?(?P<name>.+)")
+VALUE_LAST = re.compile(rf"(?P<name>.+?){GAP}(?P<value>\d+)")
+NAME = re.compile(r"[^\W\d_].*|[\w<(].*[^\W\d_].*")
+HEADER = re.compile(
+    r"(?:(?:class(?:es)?|labels?|names?|categor(?:y|ies)|ids?|idx|index|values?|numbers?|pixel"
+    r"|colou?rs?|hex|rgb|[rgb](?=\W|$)|no\.)[\W_]*+)++",
+    re.IGNORECASE,
+)
+TITLE = re.compile(r"\b(class(es)?|labels?|names?|categor(y|ies)|legend|ids?)\b|:$", re.IGNORECASE)
+LONGEST_LINE = 300
+VOC_ORDER = ["background", "aeroplane", "bicycle", "bird"]
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -39,28 +53,83 @@ def published(name: str) -> Classes:
     return read(FOLDER / f"{name}.txt")[0]
 
 
+class _Row(NamedTuple):
+    line: int
+    value: int | None
+    name: str
+    colour: str | None
+
+
 def read(path: Path) -> tuple[Classes, set[int]]:
-    """The classes in lines of `[VALUE] NAME [#RRGGBB]`, and the values that it says to ignore."""
+    """The classes in lines of `[VALUE] NAME [#RRGGBB]` or `NAME VALUE`, and the values to ignore.
+
+    One line misread would shift every label, so whatever has two readings is refused.
+    """
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
         cause = "it is not UTF-8" if isinstance(error, ValueError) else reason(error).lower()
         raise UsageError(f"Cannot read {path}: {cause}.") from error
-    matches = filter(None, (LINE.fullmatch(line.strip()) for line in lines))
-    rows = [(int(m[1] or position), m[2], m[3]) for position, m in enumerate(matches)]
-    ignored = {value for value, name, _ in rows if name.lower() in NO_CLASS}
-    kept = [row for row in rows if row[1].lower() not in NO_CLASS]
-    for column in ([value for value, *_ in rows], [key(name) for _, name, _ in kept]):
-        for repeated, count in Counter(column).most_common(1):
-            if count > 1:
-                raise UsageError(f"{path} lists '{repeated}' twice.")
-    if not 2 <= len(kept) <= IGNORED or max(value for value, *_ in rows) > 255:
-        raise UsageError(f"{path} must list 2 to {IGNORED} classes, with values up to 255.")
+
+    def refuse(line: int, why: str) -> NoReturn:
+        raise UsageError(
+            f"{path}, line {line}: '{lines[line - 1][:60]}' {why}. "
+            "Write one class a line, as in '1 sky'."
+        )
+
+    rows: list[_Row] = []
+    for number, line in enumerate(lines, 1):
+        if len(line) > LONGEST_LINE or not line.replace("\t", "").replace("\xa0", "").isprintable():
+            refuse(number, "is too long, or is not text")
+        text = COMMENT.sub("", line).replace('"', "").replace("\xa0", " ").strip(SEPARATORS)
+        # A lone 'label' or 'number' may be a class.
+        is_header = HEADER.fullmatch(text) and text.lower() not in ("label", "number")
+        if text and (rows or not is_header):
+            rows.append(row := _row(number, text))
+            if not NAME.fullmatch(row.name) or re.search(r"[][{}#=;\t]|^\d\S*,", row.name):
+                refuse(number, "is not a value and a name")
+            if row.value is None and len(rows) == 1 and TITLE.search(line.strip()):
+                refuse(number, "may be a title or a class")
+    kept = [row for row in rows if row.name.lower() not in NO_CLASS]
+    if any(row.value is not None for row in kept):
+        for row in rows:
+            if row.value is None:
+                refuse(row.line, "has no value, but other lines have one")
+        # '7 road 0' may be an id and a training id; '0 type 1' and '1 type 2' are plain names.
+        inner = [VALUE_FIRST.fullmatch(r.name) or VALUE_LAST.fullmatch(r.name) for r in kept]
+        if len({fit["name"] for fit in inner if fit}) == len(kept) > 1:
+            refuse(kept[0].line, "has two numbers")
+    values: dict[int, _Row] = {}
+    names = set()
+    for position, row in enumerate(rows):
+        value = position if row.value is None else row.value
+        if value in values or key(row.name) in names:
+            refuse(row.line, "uses a value or a name twice")
+        if value > 255:
+            refuse(row.line, "has a value above 255")
+        values[value] = row
+        names |= {key(row.name)} - set(NO_CLASS)
+    if not 2 <= len(kept) <= IGNORED:
+        raise UsageError(f"{path} must list 2 to {IGNORED} classes, one a line, as in '1 sky'.")
+    listed = [(value, row) for value, row in values.items() if row in kept]
     classes = (
-        Class(name, (colour or _colour(name, index)).lower(), value)
-        for index, (value, name, colour) in enumerate(kept)
+        Class(row.name, row.colour or _colour(row.name, index), value)
+        for index, (value, row) in enumerate(listed)
     )
-    return tuple(classes), ignored
+    return tuple(classes), values.keys() - dict(listed).keys()
+
+
+def _row(line: int, text: str) -> _Row:
+    colour = None
+    if fit := HEX_COLOUR.search(text):
+        colour, text = f"#{fit[1].lower()}", text[: fit.start()]
+    elif (fit := RGB_COLOUR.search(text)) and max(parts := [*map(int, fit.groups())]) < 256:
+        rest = (text[: fit.start()], text[fit.end() :])
+        if not all(rest) and not re.match(r"\d+\b", rest[1]):
+            colour, text = f"#{bytes(parts).hex()}", "".join(rest)
+    fit = VALUE_FIRST.fullmatch(text) or VALUE_LAST.fullmatch(text)
+    name = (fit["name"] if fit else text).strip(SEPARATORS + "'")
+    return _Row(line, int(fit["value"]) if fit else None, name, colour)
 
 
 def named(names: Sequence[str]) -> Classes:
@@ -70,7 +139,12 @@ def named(names: Sequence[str]) -> Classes:
 
 
 def renamed(classes: Classes, names: Sequence[str]) -> Classes:
-    """`classes` if these are mostly their names, which data sets spell in several ways."""
+    """`classes` if these are mostly their names, which data sets spell in several ways.
+
+    SETR's authors record Pascal Context's names in VOC's order, but their labels are alphabetical.
+    """
+    if list(names[: len(VOC_ORDER)]) == VOC_ORDER and classes == published("pascal-context"):
+        return classes
     same = sum(key(known.name) == key(name) for known, name in zip(classes, names, strict=True))
     return classes if same > 0.8 * len(classes) else named(names)
 

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from numpy.random import Generator
 from torch import Tensor
 
-from restore_cli.data.datasets import Pair
+from restore_cli.data.pairing import Pair
 from restore_cli.errors import UsageError
 
 FEWEST_PICTURES = 4

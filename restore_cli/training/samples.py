@@ -10,9 +10,9 @@ from numpy.random import Generator, default_rng
 
 from restore_cli import images
 from restore_cli.data import datasets
-from restore_cli.data.datasets import Pair
 from restore_cli.data.degrade import SYNTHESES, noise
 from restore_cli.data.degrade.common import Pixels, drawing
+from restore_cli.data.pairing import Pair
 from restore_cli.errors import UsageError
 from restore_cli.system import machine
 from restore_cli.training.course import check_count, hold_back
@@ -29,7 +29,11 @@ class Samples:
 
     def __init__(self, recipe: Recipe, smallest_side: int) -> None:
         self.recipe, self.synthesis = recipe, SYNTHESES[recipe.task]
-        found = [pair for folder in recipe.data for pair in datasets.find(Path(folder))]
+        found = [
+            pair
+            for folder in recipe.data
+            for pair in datasets.find(Path(folder), training=True).pairs
+        ]
         check_count(found, recipe.data)
         typical = max(_read(pair.target).nbytes for pair in found[:: len(found) // 4])
         self.read = lru_cache(max(8, machine.free_memory() // 3 // typical))(_read)
@@ -109,4 +113,4 @@ class Samples:
 
 
 def _read(path: Path) -> np.ndarray:
-    return images.read_named(path).rgb
+    return datasets.read(path).rgb

@@ -13,8 +13,8 @@ from torch.nn import functional as F
 
 from restore_cli import images
 from restore_cli.data import annotations
-from restore_cli.data.annotations import Annotated
-from restore_cli.data.datasets import Pair
+from restore_cli.data.datasets import Dataset
+from restore_cli.data.pairing import Pair
 from restore_cli.evaluation import metrics
 from restore_cli.images.feed import Feed
 from restore_cli.masks.classes import IGNORED
@@ -56,7 +56,7 @@ class Segmentation:
         recipe: Recipe,
         network: LiteSegmenter,
         encoder: Network,
-        sets: Sequence[Annotated],
+        sets: Sequence[Dataset],
         device: torch.device,
     ) -> None:
         self.recipe, self.network, self.device = recipe, network, device

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from restore_cli import models, tasks
-from restore_cli.data import annotations
-from restore_cli.data.annotations import Annotated
+from restore_cli.data import datasets
+from restore_cli.data.datasets import Dataset
 from restore_cli.engine import choose_device
 from restore_cli.errors import UsageError, suggest
 from restore_cli.events import Listener
@@ -36,7 +36,11 @@ def prepare(
     _check_output(recipe, output, overwrite)
     where, resume = choose_device(device), not overwrite and state_path(output).exists()
     torch.manual_seed(recipe.seed)
-    sets = [annotations.find(Path(folder)) for folder in recipe.data] if task.labels else []
+    sets = (
+        [datasets.find(Path(p), masks=True, training=True) for p in recipe.data]
+        if task.labels
+        else []
+    )
     if resume and output.exists():
         model: Checkpoint | None = checkpoint.load(output)  # a preset may have changed since
     else:
@@ -86,7 +90,7 @@ def _new_restorer(recipe: Recipe) -> Checkpoint:
     return Checkpoint(models.build(arch, config), arch, config)
 
 
-def _segmenter(recipe: Recipe, start: Checkpoint | None, sets: list[Annotated]) -> Checkpoint:
+def _segmenter(recipe: Recipe, start: Checkpoint | None, sets: list[Dataset]) -> Checkpoint:
     """A decoder for the data's classes, with all that fits of `start`."""
     if recipe.arch != "lite" or (start and not isinstance(start.network, LiteSegmenter)):
         raise UsageError("Only lite can be trained to segment.")
