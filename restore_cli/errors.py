@@ -1,6 +1,7 @@
 """The errors a caller may want to catch. Each message is one line, fit to show as it is."""
 
 import difflib
+import os
 from collections.abc import Iterable
 
 
@@ -43,3 +44,19 @@ def reason(error: BaseException) -> str:
     """The cause of a library's exception in a few words, on one line."""
     text = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
     return text.splitlines()[0].rstrip(".")
+
+
+def describe(error: BaseException) -> str:
+    """One line for any error, ours or not."""
+    if isinstance(error, RestoreError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    if isinstance(error, OSError):
+        cause = reason(error).lower()
+        return f"{error.filename}: {cause}" if error.filename else cause
+    return f"unexpected {type(error).__name__}: {reason(error)} (RESTORE_DEBUG=1 shows where)"
+
+
+def debugging() -> bool:
+    return os.environ.get("RESTORE_DEBUG", "") not in ("", "0")

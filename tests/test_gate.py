@@ -6,9 +6,13 @@ import os
 import stat
 from pathlib import Path
 
+import numpy as np
 import pytest
-from conftest import visible_files
+import torch
+from conftest import noisy, photo, pixels_of, spawn, tiny, visible_files, write
+from test_segment import segmenter
 
+from restore_cli import formats, images
 from restore_cli.errors import OutputExistsError, UsageError, WriteError
 from restore_cli.system.atomic import Gate
 
@@ -109,3 +113,108 @@ def test_permissions(source, old, expected):
         (partial,) = Path().glob(".restore-*")
         assert mode_of(partial) == expected
     assert mode_of("out") == expected
+
+
+@pytest.mark.parametrize(
+    "extension", sorted({kind: e for e, kind in formats.WRITABLE.items()}.values())
+)
+def test_a_short_write_leaves_no_file_in_any_format(restore, extension):
+    if formats.WRITABLE[extension] == "HEIF":
+        pytest.importorskip("pillow_heif")
+    command = "denoise", write("a.png", noisy(photo(32, 48))), "-o", f"b{extension}"
+    assert restore(*command).status == 0
+    size = os.path.getsize(command[-1])
+    os.unlink(command[-1])
+    for limit in (size // 2, size - 1):
+        with size_limit(limit):
+            restore(*command).refused(1, f"cannot write b{extension}: file too large")
+        assert visible_files() == ["a.png"]
+
+
+@pytest.fixture
+def by_colour(monkeypatch):
+    monkeypatch.setattr("restore_cli.api.load", lambda *_, **__: segmenter())
+
+
+@pytest.mark.parametrize("task", ["deblur", "derain", "dehaze"])
+def test_a_result_is_written_with_its_comparison_or_not_at_all(restore, task):
+    command = task, write("a.bmp"), "-m", "lite", "--compare"
+    with size_limit(os.path.getsize("a.bmp") + 100):
+        restore(*command).refused(1, "_compare.bmp: file too large")
+    assert visible_files() == ["a.bmp"]
+
+
+def test_a_mask_is_written_with_its_side_files_or_not_at_all(restore, by_colour):
+    command = "segment", write("a.png"), "--overlay"
+    for limit in (50, 8000):
+        with size_limit(limit):
+            restore(*command).refused(1, "file too large")
+        assert visible_files() == ["a.png"]
+
+
+def test_unbuffered_stdout_is_whole_or_empty():
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    options = {"env": os.environ | {"PYTHONUNBUFFERED": "1"}, "preexec_fn": limit}
+    with open("b.png", "wb") as picture, open("report", "wb") as report:
+        runs = [
+            spawn("denoise", write("a.png"), "-o", "-", stdout=picture, **options),
+            spawn("denoise", "a.png", "--dry-run", "--json", stdout=report, **options),
+        ]
+    for process in runs:
+        (line,) = process.communicate()[1].splitlines()
+        assert (process.returncode, b"too large" in line) == (1, True)
+    assert os.path.getsize("b.png") == 0
+
+
+def test_skip_existing_replaces_neither_results_nor_side_files(restore, by_colour):
+    write("a_denoised.png", photo())
+    ran = restore("denoise", write("a.png"), "--skip-existing", "--compare", "--json")
+    assert ran.records[0]["status"] == "skipped"
+    assert np.array_equal(pixels_of("a_denoised.png"), photo())
+    write("ph/a.jpg"), Path("ph/a.json").write_text("mine")
+    command = "segment", "ph", "-o", "ph"
+    restore(*command).refused(2, "a.json exists")
+    (record,) = restore(*command, "--skip-existing", "--json").records
+    assert (record["status"], Path("ph/a.json").read_text()) == ("ok", "mine")
+    assert "a.json was not written" in record["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "status"),
+    [
+        ("b.png", [], "failed"),
+        ("b.png", ["--skip-existing"], "skipped"),
+        ("b_compare.png", [], "failed"),
+        ("b_compare.png", ["--skip-existing"], "ok"),
+    ],
+)
+def test_a_file_that_appears_during_a_run_is_kept(restore, monkeypatch, name, flags, status):
+    def read_slowly(*arguments, read=images.read, **options):
+        Path(name).write_text("theirs")
+        return read(*arguments, **options)
+
+    monkeypatch.setattr(images, "read", read_slowly)
+    ran = restore("denoise", write("a.png"), "-o", "b.png", "--compare", "--json", *flags)
+    assert (ran.records[0]["status"], Path(name).read_text()) == (status, "theirs")
+
+
+def test_weights_lists_and_stdin_are_inputs_too(restore):
+    torch.save(tiny("uformer").state_dict(), "w.pth")
+    Path("list").write_text(write("a.png"))
+    for target, flags in {"w.pth": "a.png --weights w.pth", "list": "--files-from list"}.items():
+        os.link(target, "a_denoised.png")
+        restore("denoise", *flags.split(), "--overwrite").refused(2, f"is the input {target}")
+        os.unlink("a_denoised.png")
+    with open("a.png", "rb") as source:
+        process = spawn("denoise", "-", "-o", "a.png", "--overwrite", stdin=source)
+    assert b"is the input" in process.communicate()[1]
+
+
+def test_results_of_private_pictures_are_private(restore):
+    os.chmod(write("in/sub/a.png"), 0o600), write("in/sub/b.png"), os.chmod("in", 0o700)
+    restore("denoise", "in", "--compare")
+    names = ("", "sub", "sub/a.png", "sub/a_compare.png", "sub/b.png")
+    modes = [mode_of(f"in_denoised/{name}") for name in names]
+    assert modes == [0o700, 0o755, 0o600, 0o600, 0o644]

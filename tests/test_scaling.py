@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pickle
 import shutil
 import socket
 from pathlib import Path
@@ -11,15 +12,25 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from conftest import Scripted, noisy, photo, pixels_of, restorer_for, spawn, visible_files, write
+from conftest import (
+    Scripted,
+    noisy,
+    photo,
+    pixels_of,
+    restorer_for,
+    spawn,
+    tiny,
+    visible_files,
+    write,
+)
 
 import restore_cli
-from restore_cli.batch.batch import Batch
-from restore_cli.batch.handlers import Restoring
-from restore_cli.batch.order import Order
-from restore_cli.batch.plan import Job
+from restore_cli.batch import cluster, local
+from restore_cli.batch.jobs import Job, Settings, Step
+from restore_cli.batch.processor import Processor
 from restore_cli.engine import transfers
 from restore_cli.system import machine
+from restore_cli.system.atomic import Gate
 
 
 def folder(count, size=(16, 16)):
@@ -72,15 +83,14 @@ def test_devices_share_a_folder():
     jobs = [Job(name, f"out/{index}.png") for index, name in enumerate(folder(12, (200, 200)))]
     seen = [[], []]
 
-    def handler(calls):
+    def processor(calls):
         def slow(x):
             calls.append(torch.rand(600, 600).matrix_power(4).sum())
             return x * 0
 
-        return Restoring(restorer_for(Scripted(slow)), Order("denoise", {}))
+        return Processor([restorer_for(Scripted(slow))], Settings((Step("denoise"),)))
 
-    outcomes = []
-    Batch([*map(handler, seen)], lambda *_: None).run(jobs, outcomes.append)
+    outcomes = list(local.run([*map(processor, seen)], jobs, Gate()))
     assert [(outcome.job, outcome.status) for outcome in outcomes] == [(j, "ok") for j in jobs]
     assert all(seen) and sum(map(len, seen)) == 12
 
@@ -126,7 +136,7 @@ def test_ray_survives_a_killed_worker_and_keeps_to_this_machine(monkeypatch):
     pytest.importorskip("ray")
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(ONLY_LOOPBACK)
-    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"))
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("site"), prepend=os.pathsep)
     monkeypatch.setenv("STRAYS", os.path.abspath("strays"))
     names = folder(12, (600, 600))
     Path("in/bad.png").write_text("no picture")
@@ -144,8 +154,8 @@ def test_ray_survives_a_killed_worker_and_keeps_to_this_machine(monkeypatch):
     assert whole == sorted(name.removeprefix("in/") for name in names)
     assert len(visible_files("out")) <= len(whole) + 1  # the worker may have died while writing
     assert not os.path.exists("strays"), Path("strays").read_text()
-    local = restore_cli.load("denoise")(names[-1]).pixels
-    assert np.abs(pixels_of(names[-1].replace("in/", "out/")) - local.astype(int)).max() <= 1
+    here = restore_cli.load("denoise")(names[-1]).pixels
+    assert np.abs(pixels_of(names[-1].replace("in/", "out/")) - here.astype(int)).max() <= 1
 
 
 def test_an_unreachable_cluster(restore):
@@ -154,3 +164,19 @@ def test_an_unreachable_cluster(restore):
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         restore("denoise", write("a.png"), "--ray", address).refused(1, "Cannot reach", address)
+
+
+def test_a_running_clusters_workers_get_our_environment(monkeypatch):
+    torch.save(tiny("uformer").state_dict(), "w.pth")
+    Path(".catalog.toml").write_text('[[model]]\ntask = "derain"\nname = "ours"\nfile = "w.pth"')
+    names = ("RESTORE_CACHE", "RESTORE_CATALOG", "RESTORE_OFFLINE")
+    ours, job = [os.environ[name] for name in names], Job(write("a.png"), "b.png")
+    shell = pickle.loads(pickle.dumps(cluster.Shell.here()))
+    for name in names:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(os.sep)
+    monkeypatch.setattr(cluster, "_processor", None)
+    settings = Settings((Step("derain", "ours"),))
+    for _ in range(2):  # as when a worker dies between writing and answering
+        assert cluster._work(shell, settings, "cpu", job).status == "ok"
+    assert [os.environ[name] for name in names] == ours

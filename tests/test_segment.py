@@ -15,7 +15,6 @@ from torch.nn import functional as F
 
 import restore_cli
 from restore_cli.api import Segmenter
-from restore_cli.batch import handlers
 from restore_cli.inference import segmenting, tiling
 from restore_cli.inference.restoring import Options
 from restore_cli.masks import classes as class_lists
@@ -51,7 +50,7 @@ def segmenter(network=None, scales=(1,), flip=False):
 
 @pytest.fixture
 def by_colour(monkeypatch):
-    monkeypatch.setattr(handlers.api, "load", lambda *_, **__: segmenter())
+    monkeypatch.setattr("restore_cli.api.load", lambda *_, **__: segmenter())
 
 
 def scene():

@@ -5,23 +5,22 @@ import os
 import socket
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
-from restore_cli import settings
-from restore_cli.batch.batch import Batch
-from restore_cli.batch.handlers import Handler, open_handler
-from restore_cli.batch.order import Order
-from restore_cli.batch.plan import Job, Outcome
+from restore_cli import settings as environment
+from restore_cli.batch import local
+from restore_cli.batch.jobs import Job, Outcome, Settings
+from restore_cli.batch.processor import Processor
 from restore_cli.errors import RestoreError, UsageError, reason
 from restore_cli.events import Listener
+from restore_cli.system.atomic import Gate
 
 RETRIES = 3
 QUEUED_PER_WORKER = 4
-PATIENCE = 5.0
+CONNECT_SECONDS = 5.0
 # A cluster that we start listens on loopback and reports nothing. Even then Ray would ask three
 # clouds' metadata services where it runs; a proxy of no known kind fails that before any socket.
 PRIVATE = {
@@ -32,7 +31,29 @@ PRIVATE = {
     "NO_PROXY": "",
 }
 
-_handler: Handler | None = None  # a worker's model, kept from one picture to the next
+_processor: Processor | None = None  # a worker's models, kept from one picture to the next
+
+
+class Shell(NamedTuple):
+    """What the workers of a cluster that was already running would not inherit."""
+
+    folder: str
+    umask: int
+    variables: dict[str, str]
+
+    @classmethod
+    def here(cls) -> Self:
+        os.umask(umask := os.umask(0o077))
+        paths = filter(os.environ.get, ("RESTORE_CACHE", "RESTORE_CATALOG"))
+        variables = {name: os.path.expanduser(os.environ[name]) for name in paths}
+        if environment.offline():
+            variables["RESTORE_OFFLINE"] = "1"
+        return cls(os.getcwd(), umask, variables)
+
+    def enter(self) -> None:
+        os.chdir(self.folder)
+        os.umask(self.umask)
+        os.environ.update(self.variables)
 
 
 @contextmanager
@@ -44,10 +65,9 @@ def connected(address: str) -> Iterator[Any]:
     except ImportError:
         raise UsageError("--ray needs an extra package: pip install ray") from None
     try:
-        if (
-            place := urlsplit(f"//{address.removeprefix('ray://')}")
-        ).port:  # Ray would try for minutes
-            socket.create_connection((place.hostname, place.port), PATIENCE).close()
+        place = urlsplit(f"//{address.removeprefix('ray://')}")
+        if place.port:  # Ray would try for minutes
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
         own: Any = {"include_dashboard": False} if address == "local" else {}
         ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **own)
     except (OSError, ValueError, RuntimeError) as error:
@@ -60,19 +80,9 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def run(
-    address: str,
-    order: Order,
-    device: str,
-    jobs: Iterable[Job],
-    on_outcome: Callable[[Outcome], None],
-) -> str:
-    """Report the outcomes in order; return what they were computed on.
-
-    Ray repeats a picture whose worker dies. Files appear by renaming, so each is there once.
-    """
-    order = replace(
-        order, model={**order.model, "offline": order.model["offline"] or settings.offline()}
-    )
+    address: str, settings: Settings, device: str, jobs: Iterable[Job]
+) -> Generator[Outcome, None, None]:
+    """One outcome for each job, in order. Ray repeats a picture whose worker dies."""
     with connected(address) as ray:
         resources = ray.cluster_resources()
         on_gpus = device == "cuda" or (device == "auto" and "GPU" in resources)
@@ -81,32 +91,30 @@ def run(
             raise UsageError(f"The Ray cluster at {address} has no {kind}.")
         # Without max_calls=0, Ray would end a GPU's worker, and its model, after each picture.
         remote = ray.remote(num_cpus=1, num_gpus=int(on_gpus), max_retries=RETRIES, max_calls=0)
-        work, shared, here = remote(_work), ray.put(order), os.getcwd()
-        flying: deque[tuple[Job, Any]] = deque()
+        work, shared = remote(_work), (ray.put(Shell.here()), ray.put(settings), device)
+        pending: deque[tuple[Job, Any]] = deque()
 
-        def land_until(length: int) -> None:
-            while len(flying) > length:
-                job, promise = flying.popleft()
+        def collect(leaving: int) -> Iterator[Outcome]:
+            while len(pending) > leaving:
+                job, future = pending.popleft()
+                while future and not ray.wait([future], timeout=local.WAKE_SECONDS)[0]:
+                    pass
                 try:
-                    outcome = Outcome.unworked(job) if promise is None else ray.get(promise)
+                    yield ray.get(future) if future else job.as_planned()
                 except ray.exceptions.RayError as error:
                     cause = reason(getattr(error, "cause", None) or error)
-                    outcome = Outcome(job, "failed", error=f"its Ray worker failed: {cause}")
-                on_outcome(outcome)
+                    yield Outcome(job, "failed", f"its Ray worker failed: {cause}")
 
         for job in jobs:
-            idle = job.skip or job.error
-            flying.append((job, None if idle else work.remote(shared, device, here, job)))
-            land_until(QUEUED_PER_WORKER * count)
-        land_until(0)
-    return f"{count} Ray worker{'s' * (count > 1)} ({device})"
+            pending.append((job, work.remote(*shared, job) if job.status == "planned" else None))
+            yield from collect(QUEUED_PER_WORKER * count)
+        yield from collect(0)
 
 
-def _work(order: Order, device: str, folder: str, job: Job) -> Outcome:
-    global _handler
-    os.chdir(folder)
-    if _handler is None or _handler.order != order:
-        _handler = open_handler(order, device, Listener())
-    outcomes: list[Outcome] = []
-    Batch([_handler], lambda *_: None).run([job], outcomes.append)
-    return outcomes[0]
+def _work(shell: Shell, settings: Settings, device: str, job: Job) -> Outcome:
+    global _processor
+    shell.enter()
+    if _processor is None or _processor.settings != settings:
+        _processor = Processor.load(settings, device, Listener())
+    (outcome,) = local.run([_processor], [job], Gate(job.sources, overwrite=settings.overwrite))
+    return outcome

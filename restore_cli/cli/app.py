@@ -1,11 +1,13 @@
 """Registers the commands, and turns errors into one line and an exit status."""
 
 import gc
+import io
 import logging
 import os
 import signal
 import sys
 import warnings
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -13,7 +15,7 @@ import typer
 from restore_cli import __version__, tasks
 from restore_cli.cli import bench, models, options, restoring, segment, train
 from restore_cli.cli.display import emit_json, say, table
-from restore_cli.errors import RestoreError, UsageError, reason
+from restore_cli.errors import UsageError, debugging, describe
 
 INTERRUPTED = 130
 
@@ -77,14 +79,16 @@ def run(arguments: list[str] | None = None) -> int:
     """Run a command line and return its exit status."""
     try:
         status = app(arguments, prog_name="restore", standalone_mode=False) or 0
+        sys.stdout.flush()
     except typer.TyperException as error:
         say(error.format_message())
         return error.exit_code
-    except (RestoreError, OSError) as error:
-        if os.environ.get("RESTORE_DEBUG"):
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except Exception as error:
+        if debugging():
             raise
-        file = getattr(error, "filename", None)
-        say(f"{file}: {reason(error).lower()}" if file else error)
+        say(describe(error))
         return 2 if isinstance(error, UsageError) else 1
     if status == INTERRUPTED:
         say("Interrupted.")
@@ -92,12 +96,35 @@ def run(arguments: list[str] | None = None) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if not os.environ.get("RESTORE_DEBUG"):  # a bad file gets our one line, not each decoder's too
+    _open_streams()
+    for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    if not debugging():  # a bad file gets our one line, not each decoder's too
         warnings.simplefilter("ignore")
         logging.disable(logging.ERROR)
     # Importing torch makes a million objects that stay; collecting among them is wasted time.
     gc.set_threshold(200_000)
-    status = run()
-    gc.freeze()
-    sys.exit(status)
+    try:
+        sys.exit(run())
+    finally:
+        gc.freeze()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, aloud
+                with suppress(OSError):
+                    stream.close()
+
+
+def _open_streams() -> None:
+    """A closed stream's number would go to the next file opened, and with it whatever libraries
+    print. So it gets a stand-in that fails as it would, or for stderr one that takes anything."""
+    for name, flags in (("stdin", os.O_WRONLY), ("stdout", os.O_RDONLY), ("stderr", os.O_WRONLY)):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, flags)
+            setattr(sys, name, os.fdopen(descriptor, "r" if name == "stdin" else "w"))
+    if isinstance(sys.stdout.buffer, io.RawIOBase):  # PYTHONUNBUFFERED: it ignores short writes
+        sys.stdout = os.fdopen(1, "w", 1, sys.stdout.encoding, closefd=False)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

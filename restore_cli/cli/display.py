@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from restore_cli.events import Listener
@@ -24,7 +25,8 @@ def plain(text: object) -> str:
 
 
 def say(message: object) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a full log is no reason to stop the work
+        print(plain(message), file=sys.stderr, flush=True)
 
 
 def emit_json(record: Any, file: TextIO | None = None) -> None:

@@ -111,7 +111,7 @@ class Views:
 
 
 def _bytes(text: str) -> int:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(I?)B?", text.upper())
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([MGT])(I?)B?", text.upper())
     if not match or not float(match[1]):
         raise UsageError(f"--max-memory takes a size such as 1500M or 2G, not '{text}'.")
     return int(float(match[1]) * (1024 if match[3] else 1000) ** (2 + "MGT".index(match[2])))

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from restore_cli import tasks
+from restore_cli.batch.jobs import Settings, Step
 from restore_cli.cli import files, options
 from restore_cli.cli.files import Batching, Files
 from restore_cli.errors import UsageError
@@ -14,11 +16,13 @@ from restore_cli.tasks import Task
 
 
 def help_for(task: Task) -> str:
+    other = "dehaze" if task.name == "denoise" else "denoise"
     return (
         f"{task.summary}\n\nModels: {task.advice}. The default is {task.default}; "
         f"'best' is {task.best}. 'restore models' lists them all.\n\n\b\nExamples:\n"
         f"  restore {task.name} photo.jpg\n"
         f"  restore {task.name} photos/ -o clean/ -m best --skip-existing\n"
+        f"  restore {task.name} photo.jpg --then {other}\n"
         f"  restore {task.name} - < in.png > out.png"
     )
 
@@ -28,6 +32,14 @@ def command_for(task: Task) -> Callable[..., None]:
     def command(
         *,
         chosen: Files,
+        then: Annotated[
+            list[str] | None,
+            Option(
+                metavar="TASK[:MODEL]",
+                help="A further step in the same pass; may be repeated.",
+                autocompletion=lambda: [*tasks.TASKS],
+            ),
+        ] = None,
         strength: Annotated[
             float, Option(metavar="X", help="0 returns the input, 1 the full result.")
         ] = 1.0,
@@ -48,23 +60,28 @@ def command_for(task: Task) -> Callable[..., None]:
         batching: Batching,
         running: options.Running,
     ) -> None:
-        region = _parse_crop(crop)
-        request = replace(
-            files.request_for(task, chosen, batching),
-            suffix=task.suffix + "_crop" * bool(crop),
-            right=right,
-            extras=("compare",) * compare,
-        )
-        order = files.order_for(task, chosen, batching, running, strength=strength)
-        files.run(task, request, replace(order, crop=region), batching, running)
+        steps = Step(task.name, chosen.model, chosen.weights), *map(_parse_step, then or ())
+        if any(tasks.find(step.task).labels for step in steps[:-1]):
+            raise UsageError("segment makes a mask, so it must be the last step.")
+        settings = Settings(steps, strength=strength, crop=_parse_crop(crop))
+        side_kinds = ("compare",) if compare else ()
+        files.run(settings, chosen, batching, running, right=right, side_kinds=side_kinds)
 
     return command
+
+
+def _parse_step(text: str) -> Step:
+    task, _, model = text.partition(":")
+    if model.endswith((".pth", ".pt", ".safetensors")):
+        return Step(task, weights=Path(model))
+    return Step(task, model or None)
 
 
 def _parse_crop(text: str | None) -> tuple[int, int, int, int] | None:
     if text is None:
         return None
-    if not re.fullmatch(r"\d+,\d+,[1-9]\d*,[1-9]\d*", text.replace(" ", "")):
-        raise UsageError(f"--crop takes X,Y,W,H in pixels, such as 100,200,512,512, not '{text}'.")
-    x, y, width, height = map(int, text.split(","))
-    return x, y, width, height
+    if match := re.fullmatch(",".join([r" *(\d{1,9}) *"] * 4), text):
+        x, y, width, height = map(int, match.groups())
+        if width and height:
+            return x, y, width, height
+    raise UsageError(f"--crop takes X,Y,W,H in pixels, such as 100,200,512,512, not '{text}'.")

@@ -55,7 +55,7 @@ class Gate:
         # Numbers of deleted files are used again, and mean other files on other machines.
         if key and (source := self._inputs.get(key)) and _identity(source) == key:
             raise UsageError(f"The output {path} is the input {source}; choose another.")
-        return key is not None and not _is_stream(path)
+        return key is not None and not is_stream(path)
 
     @contextmanager
     def open(self, path: FilePath, made_from: Sequence[FilePath] = ()) -> Iterator[BinaryIO]:
@@ -87,7 +87,7 @@ def write_text(path: Path, text: str) -> None:
 
 def obstacle(path: FilePath) -> str | None:
     """Why no file could be made at `path`, found out by trying and leaving nothing behind."""
-    if _is_stream(path):
+    if is_stream(path):
         return None
     if os.path.isdir(path):
         return "it is a folder"
@@ -120,7 +120,7 @@ class _CheckedFile(io.FileIO):
 def _writing(
     path: FilePath, made_from: Sequence[FilePath], *, overwrite: bool
 ) -> Iterator[BinaryIO]:
-    if _is_stream(path):
+    if is_stream(path):
         yield (whole := io.BytesIO())
         _send(path, whole.getbuffer())
         return
@@ -195,7 +195,7 @@ def _rename_if_free(partial: str, path: FilePath) -> None:
             raise
 
 
-def _is_stream(path: FilePath) -> bool:
+def is_stream(path: FilePath) -> bool:
     """Whether it must be written into, and not renamed over."""
     if os.fspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")) or path == STREAM:
         return True

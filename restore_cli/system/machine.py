@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import math
 import os
 import platform
 import threading
@@ -37,13 +36,10 @@ def used_memory() -> int:
 
 
 def cpu_quota() -> int:
-    """The number of cores that the container's quota pays for."""
-    quotas = [_words(group / "cpu.max") for group in _groups("")] + [
-        _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
-        for group in _groups("cpu")
-    ]
-    cores = [math.ceil(int(q[0]) / int(q[1])) for q in quotas if len(q) == 2 and q[0].isdigit()]
-    return min([os.cpu_count() or 1, *cores])
+    """The number of cores that this process may use, within a container's quota."""
+    import loky  # slow to import, and most commands do not need it
+
+    return int(loky.cpu_count())
 
 
 def keep_freed_memory() -> None:
