@@ -164,7 +164,7 @@ def test_unbuffered_stdout_is_whole_or_empty():
         ]
     for process in runs:
         (line,) = process.communicate()[1].splitlines()
-        assert (process.returncode, b"too large" in line) == (1, True)
+        assert (process.returncode, b"stdout: file too large" in line) == (1, True)
     assert os.path.getsize("b.png") == 0
 
 

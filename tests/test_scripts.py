@@ -178,9 +178,11 @@ def test_a_device_is_written_into(restore):
     assert Path(os.devnull).is_char_device()
 
 
-def test_a_folder_in_an_outputs_place_is_no_result(restore):
-    os.mkdir("a_denoised.png")
-    restore("denoise", write("a.png"), "--skip-existing").refused(1, "it is a folder")
+@posix_only
+@pytest.mark.parametrize(("make", "what"), [("mkdir", "a folder"), ("mkfifo", "a pipe")])
+def test_only_a_file_is_a_result(restore, make, what):
+    getattr(os, make)("a_denoised.png")
+    restore("denoise", write("a.png"), "--skip-existing").refused(1, f"it is {what}")
 
 
 @pytest.mark.parametrize("place", ["read", "encode"])

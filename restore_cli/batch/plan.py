@@ -60,7 +60,7 @@ class Plan:
         wanted = self.settings.format and formats.format_of(self.settings.format)
         if request.right and not alone:
             raise UsageError("--right goes with one input: a file, or a folder.")
-        if STREAM in request.inputs:
+        if one_file and (names[0] == STREAM or atomic.DESCRIPTOR.fullmatch(names[0])):
             output = output or STREAM
         self._names_output = bool(output and _names_a_file(output, one_file))
         if output and self._names_output:
@@ -185,6 +185,10 @@ class Plan:
                 continue
             if folder := next(filter(os.path.isdir, taken), None):
                 job.fail(f"cannot write {folder}: it is a folder")
+                continue
+            derived = outputs[1:] if self._names_output else outputs
+            if pipe := next(filter(atomic.is_stream, derived), None):  # it might wait for ever
+                job.fail(f"cannot write {pipe}: it is a pipe or a device")
                 continue
             existing += taken
             if self.settings.skip_existing and job.output in taken:

@@ -8,7 +8,7 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
@@ -88,7 +88,7 @@ def run(arguments: list[str] | None = None) -> int:
     except Exception as error:
         if debugging():
             raise
-        say(describe(error))
+        say(describe(error) if _flush(sys.stdout) else f"cannot write stdout: {describe(error)}")
         return 2 if isinstance(error, UsageError) else 1
     if status == INTERRUPTED:
         say("Interrupted.")
@@ -111,11 +111,17 @@ def main() -> None:
         gc.freeze()
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         for stream in (sys.stdout, sys.stderr):
-            try:
-                stream.flush()
-            except OSError:  # Python would try again as it exits, aloud
+            if not _flush(stream):  # Python would try again as it exits, aloud
                 with suppress(OSError):
                     stream.close()
+
+
+def _flush(stream: TextIO) -> bool:
+    try:
+        stream.flush()
+    except OSError:
+        return False
+    return True
 
 
 def _open_streams() -> None:

@@ -7,6 +7,7 @@ for, and is no more readable than the files that it was made from or the one tha
 import filecmp
 import io
 import os
+import re
 import secrets
 import stat
 import sys
@@ -22,6 +23,7 @@ from restore_cli.errors import OutputExistsError, UsageError, WriteError, reason
 FilePath = str | os.PathLike[str]
 STREAM = "-"
 """As a string, and not as a `Path`: stdin among inputs, stdout among outputs."""
+DESCRIPTOR = re.compile(r"/dev/std(in|out|err)|/(dev|proc/self)/fd/\d+")
 
 
 class Gate:
@@ -197,7 +199,7 @@ def _rename_if_free(partial: str, path: FilePath) -> None:
 
 def is_stream(path: FilePath) -> bool:
     """Whether it must be written into, and not renamed over."""
-    if os.fspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/")) or path == STREAM:
+    if path == STREAM or DESCRIPTOR.fullmatch(os.fspath(path)):
         return True
     try:
         mode = os.stat(path).st_mode
