@@ -125,14 +125,14 @@ def scoring() -> None:
     """On pictures of CBSD68's number and size."""
     from restore_cli.data import datasets
     from restore_cli.evaluation import protocols
-    from restore_cli.evaluation.bench import Bench
+    from restore_cli.evaluation.bench import Benchmark
 
     source = jpeg("clean.jpg", 481, 321)
-    pairs = datasets.find(Path(copies(source, "set", 68))).pairs
-    bench = Bench("denoise", pairs, protocols.choose("denoise", sigma=25))
-    restorer = restore_cli.load("denoise", prefer_whole=True)
+    dataset = datasets.find(Path(copies(source, "set", 68)))
+    bench = Benchmark("denoise", "set", dataset, protocols.choose("denoise", sigma=25))
+    restorer = restore_cli.load("denoise", prefer_whole=True, adapt=False)
     started = time.perf_counter()
-    model = sum(row.seconds for row in bench.score_model(restorer, lambda _: None).rows)
+    model = sum(row["seconds"] for row in bench.run("lite", restorer).images)
     rest = (time.perf_counter() - started) / model - 1
     row("`bench`: reading, noise and scoring", f"add {rest:.0%} to the model's {model:.1f} s")
     command = [*RESTORE, "bench", "denoise", "--sigma", "25", "--json"]

@@ -13,8 +13,6 @@ from skimage.color import rgb2ycbcr
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from restore_cli.evaluation import metrics
-from restore_cli.evaluation.bench import published_score
-from restore_cli.weights import catalog
 
 
 def volume_ssim(a, b):
@@ -48,6 +46,8 @@ def test_metrics_equal_scikit_image(height, width, channels, sigma, contrast):
         ),
         "matlab": volume_ssim(a, b),
     }
+    wide = structural_similarity(a, b, data_range=2, channel_axis=2)
+    assert metrics.ssim(*ours, "uniform", data_range=2) == pytest.approx(wide, abs=1e-4)
     for variant, value in expected.items():
         assert metrics.ssim(*ours, variant) == pytest.approx(value, abs=1e-4), variant
 
@@ -137,13 +137,6 @@ def test_min_psnr_sets_the_status_and_no_model_is_replaced(restore):
     assert restore("bench", "denoise", "set", "--min-psnr", 20).status == 0
     restore("bench", "denoise", "set", "--min-psnr", 60).refused(1, "below")
     restore("bench", "deblur", "set").refused(1, "Cannot download deblur/restormer")
-
-
-def test_published_scores_need_the_same_set_and_sigma():
-    scores = catalog.find("denoise", "restormer-gaussian").scores
-    assert published_score(scores, Path("sets/CBSD68/original"), 25).psnr == 31.78
-    assert published_score(scores, Path("sets/CBSD68"), 30) is None
-    assert published_score(scores, Path("sets/BSD68"), 25) is None
 
 
 def test_names_stay_text_in_reports(restore):

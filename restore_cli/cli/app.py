@@ -44,7 +44,7 @@ for _task in tasks.TASKS.values():
     if not _task.labels:
         app.command(_task.name, help=restoring.help_for(_task))(restoring.command_for(_task))
 app.command(help=segment.HELP)(segment.segment)
-app.command()(bench.bench)
+app.command(cls=bench.Command)(bench.bench)
 app.command()(train.train)
 app.add_typer(models.app, name="models")
 

@@ -1,37 +1,64 @@
 """`restore bench`"""
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
-from restore_cli import tasks
-from restore_cli.cli import bench_tables, options
-from restore_cli.cli.display import Display, emit_json, say
-from restore_cli.errors import UsageError, suggest
+from restore_cli import settings, tasks
+from restore_cli.cli import options
+from restore_cli.cli.display import Display, emit_json, plain, say, table
+from restore_cli.errors import UsageError
 from restore_cli.evaluation import protocols
 from restore_cli.masks import classes as class_lists
 from restore_cli.system import atomic
 
 if TYPE_CHECKING:
-    from restore_cli.evaluation.bench import Case, Report
-    from restore_cli.evaluation.bench_masks import MaskReport
+    from restore_cli.evaluation.bench import Benchmark, Report
 
-Loader = Callable[[], Any]
+
+class Command(TyperCommand):
+    """Refuses an option given twice, of which the parser would keep the last. Notes the command
+    less its data set, for a failed pairing to complete."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        values, _, order = self.make_parser(ctx).parse_args(list(args))
+        words = ["restore", "bench", str(values.get("task"))]
+        for option, count in Counter(order).items():
+            if not isinstance(option, TyperOption) or ctx.resilient_parsing:
+                continue
+            if count > 1 and not option.multiple and (option.secondary_opts or not option.is_flag):
+                name = "/".join(option.opts + option.secondary_opts)
+                raise UsageError(f"{name} takes one value, but is given {count} times.")
+            value = values[str(option.name)]
+            if option.is_flag:
+                words.append((option.opts if value else option.secondary_opts)[0])
+            elif option.name not in ("input", "target"):
+                for each in value if option.multiple else [value]:
+                    words += [option.opts[0], each]
+        ctx.meta["command"] = shlex.join(words)
+        return super().parse_args(ctx, args)
 
 
 @dataclass(frozen=True)
 class Data:
     dataset: Annotated[
-        Path | None,
-        Argument(metavar="DATASET", help="A folder of pairs, of clean pictures, or with masks."),
+        list[Path] | None,
+        Argument(metavar="DATASET...", help="Folders of pairs, of clean pictures, or with masks."),
     ] = None
-    input: Annotated[Path | None, Option(metavar="DIR", help="The damaged pictures.")] = None
+    input: Annotated[
+        Path | None, Option(metavar="DIR", help="The damaged pictures; also a pattern or .mat.")
+    ] = None
     target: Annotated[Path | None, Option(metavar="DIR", help="The clean ones, or masks.")] = None
+    classes: Annotated[
+        Path | None, Option(metavar="FILE", help="The masks' classes. Default: classes.txt.")
+    ] = None
     restored: Annotated[
         list[Path] | None, Option(metavar="DIR", help="Another tool's outputs; may be repeated.")
     ] = None
@@ -48,15 +75,21 @@ class Data:
 @dataclass(frozen=True)
 class Scoring:
     sigma: Annotated[
-        float | None,
-        Option(min=0, max=255, metavar="X", help="Add Gaussian noise to clean pictures."),
+        list[str] | None,
+        Option(metavar="X,...", help="Add Gaussian noise to clean pictures; may be repeated."),
     ] = None
-    seed: Annotated[int, Option(min=0, max=2**32 - 1, metavar="N", help="Of that noise.")] = 0
+    seed: Annotated[
+        int | None, Option(min=0, max=2**32 - 1, metavar="N", help="Of that noise. Default: 0.")
+    ] = None
     channel: Annotated[protocols.Channel | None, Option(help="What is scored.")] = None
     border: Annotated[
         int | None, Option(min=0, metavar="N", help="Pixels left out on each side.")
     ] = None
-    rounded: Annotated[
+    align: Annotated[
+        bool | None,
+        Option("--align", help=f"Score at the best shift, up to {protocols.REACH} pixels."),
+    ] = None
+    round: Annotated[
         bool | None, Option("--round/--no-round", help="Round results to 8 bits first.")
     ] = None
     ssim: Annotated[protocols.Ssim | None, Option(help="SSIM's window.")] = None
@@ -64,10 +97,28 @@ class Scoring:
         protocols.Padding | None, Option(help="square: centred on black, as Uformer's paper.")
     ] = None
 
+    def overrides(self) -> list[dict[str, Any]]:
+        """Of a protocol's fields, for each sigma."""
+        fields = asdict(self) | {"align": self.align and protocols.REACH}
+        fields["rounded"] = fields.pop("round")
+        sigmas = [_sigma(word) for text in self.sigma or () for word in text.split(",")]
+        return [fields | {"sigma": sigma} for sigma in dict.fromkeys(sigmas) or [None]]
+
+
+@dataclass(frozen=True)
+class Outputs:
+    csv: Annotated[str | None, Option(metavar="FILE", help="Write each picture's scores.")] = None
+    html: Annotated[str | None, Option(metavar="FILE", help="Write a web page.")] = None
+    markdown: Annotated[
+        str | None, Option(metavar="FILE", help="Write the table as Markdown; - for stdout.")
+    ] = None
+    latex: Annotated[str | None, Option(metavar="FILE", help="Write it as LaTeX.")] = None
+
 
 @options.grouped
 def bench(
     *,
+    context: typer.Context,
     task: options.TaskName,
     model: Annotated[list[str] | None, options.model_option("A model; may be repeated.")] = None,
     weights: Annotated[
@@ -76,8 +127,8 @@ def bench(
     data: Data,
     scoring: Scoring,
     views: options.Views,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write each picture's scores.")] = None,
-    html: Annotated[Path | None, Option(metavar="FILE", help="Write a web page.")] = None,
+    outputs: Outputs,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace existing reports.")] = False,
     min_psnr: Annotated[
         float | None, Option(metavar="X", help="Exit with 1 if a mean PSNR is lower.")
     ] = None,
@@ -86,12 +137,12 @@ def bench(
     ] = None,
     running: options.Running,
 ) -> None:
-    """Measure PSNR and SSIM, or mIoU, on a data set.
+    """Measure PSNR and SSIM, or mIoU, on data sets.
 
     \b
     Examples:
       restore bench derain Rain100L -m lite -m restormer --html report.html
-      restore bench denoise CBSD68 --sigma 25
+      restore bench denoise CBSD68 Kodak24 --sigma 15,25,50 --latex table.tex
       restore bench deblur GoPro/test --restored other_tool/
       restore bench segment CamVid/test -m lite
     """
@@ -99,142 +150,149 @@ def bench(
     from restore_cli.weights import catalog
 
     row = tasks.find(task)
-    for_pictures = asdict(scoring) | {
-        "seed": scoring.seed or None,
-        "html": html,
-        "min_psnr": min_psnr,
-    }
-    for_masks = {name: on or None for name, on in asdict(views).items()} | {"min_miou": min_miou}
+    for_pictures = asdict(scoring) | {"min_psnr": min_psnr}
+    for_masks = {name: on or None for name, on in asdict(views).items()}
+    for_masks |= {"min_miou": min_miou, "classes": data.classes}
     for name, value in (for_pictures if row.labels else for_masks).items():
         if value is not None:
-            flag = "round" if name == "rounded" else name.replace("_", "-")
-            raise UsageError(f"--{flag} is not for {task}.")
+            raise UsageError(f"--{name.replace('_', '-')} is not for {task}.")
     names = model or ([] if weights or data.restored else [row.default])
-    wanted: list[dict[str, Any]] = [{"model": catalog.find(task, name).name} for name in names]
-    wanted += [{"weights": path} for path in weights or ()]
-    common = {**running.for_loading(), **views.for_loading(), "device": running.device}
-    for path in filter(None, (csv, html)):
-        if obstacle := "it is a folder" if path.is_dir() else atomic.obstacle(path):
-            raise UsageError(f"Cannot write {path}: {obstacle}.")
+    models: dict[str, dict[str, Any]] = {}
+    for entry in (catalog.find(task, name) for name in names):
+        models[entry.name] = {"model": entry.name}
+    for path in weights or ():
+        is_unique = sum(other.name == path.name for other in set(weights or ())) == 1
+        models[path.name if is_unique and path.name not in models else str(path.absolute())] = {
+            "weights": path
+        }
+    benchmarks = _benchmarks(task, data, scoring, views, context.meta["command"], bool(models))
+    restored = {str(source): _locate(source, benchmarks) for source in data.restored or ()}
 
+    files = {kind: path for kind, path in asdict(outputs).items() if path is not None}
+    if running.json and atomic.STREAM in files.values():
+        raise UsageError("--json needs stdout for itself; name a file in place of '-'.")
+    pictures = [file for benchmark in benchmarks for file in benchmark.dataset.files]
+    results = [path for found in restored.values() for paths in found for path in paths]
+    pictures += [*results, *{path.parent for path in results if path.parent.is_file()}]
+    read = [*pictures, *(path.with_suffix(".json") for path in results), *(weights or ())]
+    read += [*(entry.path for entry in catalog.entries()), *filter(None, [settings.user_catalog()])]
+    gate = atomic.Gate(read if files else (), overwrite=overwrite)
+    gate.check(*files.values())
+
+    examples = 0 if outputs.html is None else 2 if len(benchmarks) == 1 else 1
+    done: list[Report] = []
     with Display(quiet=running.quiet or running.json) as display:
 
-        def load(choice: dict[str, Any]) -> Any:
+        def run(benchmark: "Benchmark", name: str, source: Any) -> None:
+            label, total = f"Scoring {name} on {benchmark}", len(benchmark.dataset.pairs)
+
+            def on_progress(count: int) -> None:
+                display.progress(label, count / total, f"{count} of {total}")
+
+            done.append(benchmark.run(name, source, on_progress, examples=examples))
+
+        common = {**running.for_loading(), **views.for_loading(), "device": running.device}
+        for name, choice in models.items():
             from restore_cli import api
 
-            return api.load(task, **choice, **common, prefer_whole=True, listener=display)
+            loaded = api.load(
+                task, **choice, **common, prefer_whole=True, adapt=False, listener=display
+            )
+            gate.protect([loaded.path])
+            for benchmark in benchmarks:
+                run(benchmark, name, loaded)
+            del loaded  # its memory must not count towards the next model's peak
+        for name, found in restored.items():
+            for benchmark, paths in zip(benchmarks, found, strict=True):
+                run(benchmark, name, paths)
 
-        loaders = [partial(load, choice) for choice in wanted]
-        results: Any = (
-            _score_masks(data, loaders, display)
-            if row.labels
-            else _score_pictures(task, data, scoring, loaders, display, html)
-        )
-    if csv:
-        atomic.write_text(csv, reports.as_csv(results))
     if running.json:
-        for report in results:
+        for report in done:
             emit_json(report.as_json())
-    else:
-        (bench_tables.show_masks if row.labels else bench_tables.show_pictures)(results)
+    elif atomic.STREAM not in files.values():
+        _show(done)
+    for kind, name in files.items():
+        gate.write_text(name, reports.WRITERS[kind](done), pictures if kind == "html" else ())
     key, unit, least = ("miou", "mIoU", min_miou) if row.labels else ("psnr", "dB", min_psnr)
-    low = [report for report in results if least is not None and not report.mean[key] >= least]
+    low = [report for report in done if least is not None and not report.mean[key] >= least]
     for report in low:
-        say(f"{report.model}: {report.mean[key]:.3f} {unit} is below --min-{key} {least:g}.")
+        figure = f"{report.mean[key]:.3f} {unit}"
+        say(f"{report.model} on {report.benchmark}: {figure} is below --min-{key} {least:g}.")
     raise typer.Exit(int(bool(low)))
 
 
-def _score_pictures(
-    task: str,
-    data: Data,
-    scoring: Scoring,
-    loaders: Sequence[Loader],
-    display: Display,
-    html: Path | None,
-) -> "list[Report]":
-    from restore_cli.evaluation import reports
-    from restore_cli.evaluation.bench import Bench, published_score
+def _benchmarks(
+    task: str, data: Data, scoring: Scoring, views: options.Views, command: str, has_model: bool
+) -> "list[Benchmark]":
+    from restore_cli.data import datasets
+    from restore_cli.evaluation.bench import Benchmark
 
-    rules = protocols.choose(task, data.protocol, **asdict(scoring))
-    folder, pairs = _find_pairs(
-        data.dataset, data.input, data.target, scoring.sigma, needs_inputs=bool(loaders)
-    )
+    masks = tasks.find(task).labels
+    found = [
+        datasets.find(
+            folder, data.input, data.target, masks=masks, classes=data.classes, command=command
+        )
+        for folder in dict.fromkeys(data.dataset or [None])
+    ]
+    if len({dataset.pairs[0] for dataset in found}) < len(found):
+        raise UsageError("With several data sets, --input and --target must lie inside each.")
+    benchmarks = []
+    for name, dataset in zip(datasets.short_names(found), found, strict=True):
+        if masks:
+            numbering = protocols.for_masks(dataset, data.protocol, **views.for_loading())
+            benchmarks.append(Benchmark(task, name, dataset, numbering))
+            continue
+        if dataset.pairs[0].input and scoring.sigma:
+            raise UsageError(
+                f"--sigma is for clean pictures, but {dataset.folder} holds pairs. "
+                "Name the clean ones alone with --target."
+            )
+        if not (dataset.pairs[0].input or scoring.sigma) and has_model:
+            raise UsageError(
+                f"Found no pairs in {dataset.folder}. Name their folders with --input and "
+                "--target, or add noise to clean pictures with --sigma 25."
+            )
+        for overrides in scoring.overrides():
+            protocol = protocols.choose(task, data.protocol, **overrides)
+            benchmarks.append(Benchmark(task, name, dataset, protocol))
+    return benchmarks
+
+
+def _locate(source: Path, benchmarks: Sequence["Benchmark"]) -> list[list[Path]]:
+    """Another tool's results for each benchmark, which must not be the same files."""
     from restore_cli.data import pairing
 
-    outputs = {path: pairing.locate(path, pairs) for path in data.restored or ()}
-    job, results, galleries = Bench(task, pairs, rules), [], []
-
-    def watcher(name: str) -> "Callable[[Case], None]":
-        galleries.append(gallery := reports.Gallery())
-        count = _counter(display, name, len(pairs))
-
-        def on_case(case: "Case") -> None:
-            count()
-            if html:
-                gallery.add(case)
-
-        return on_case
-
-    for load in loaders:
-        restorer = load()
-        results.append(job.score_model(restorer, watcher(restorer.name)))
-        if restorer.entry:
-            results[-1].published = published_score(restorer.entry.scores, folder, scoring.sigma)
-        del restorer  # its memory must not count towards the next model's peak
-    results += [job.score_files(str(p), files, watcher(str(p))) for p, files in outputs.items()]
-    if html:
-        atomic.write_text(html, reports.as_html(folder.resolve().name, results, galleries))
-    return results
+    found = {}
+    for benchmark in benchmarks:
+        sigma = f"{benchmark.sigma or 0:g}"
+        path = str(source).replace("{dataset}", benchmark.name).replace("{sigma}", sigma)
+        if path in found:
+            raise UsageError(
+                "--restored needs a folder for each data set and sigma, "
+                f"as in '{source / '{dataset}' / '{sigma}'}'."
+            )
+        found[path] = benchmark.dataset.pairs
+    return [pairing.locate(Path(path), pairs) for path, pairs in found.items()]
 
 
-def _score_masks(data: Data, loaders: Sequence[Loader], display: Display) -> "list[MaskReport]":
-    from restore_cli.data import datasets
-    from restore_cli.evaluation.bench import published_score
-    from restore_cli.evaluation.bench_masks import MaskBench
-
-    if (name := data.protocol) and name not in class_lists.PUBLISHED:
-        raise UsageError(f"There is no protocol '{name}'. {suggest(name, class_lists.PUBLISHED)}")
-    found = datasets.find(data.dataset, data.input, data.target, masks=True)
-    job, results = MaskBench(found, class_lists.published(name) if name else None), []
-    counter = partial(_counter, display, total=len(found.pairs))
-    for load in loaders:
-        segmenter = load()
-        results.append(job.score_model(segmenter, counter(segmenter.name)))
-        if segmenter.entry:
-            results[-1].published = published_score(segmenter.entry.scores, found.folder, None)
-        del segmenter
-    return results + [job.score_files(path, counter(str(path))) for path in data.restored or ()]
+def _sigma(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 255:
+            return float(text)
+    except ValueError:
+        pass
+    raise UsageError(f"--sigma takes numbers from 0 to 255, not '{text}'.")
 
 
-def _find_pairs(
-    dataset: Path | None,
-    inputs: Path | None,
-    targets: Path | None,
-    sigma: float | None,
-    *,
-    needs_inputs: bool,
-) -> tuple[Path, Any]:
-    from restore_cli.data import datasets
+def _show(reports: Sequence["Report"]) -> None:
+    from restore_cli.evaluation import tables
 
-    found = datasets.find(dataset, inputs, targets)
-    folder, pairs = found.folder, found.pairs
-    if pairs[0].input and sigma is not None:
-        raise UsageError(f"--sigma is for clean pictures, but {folder} holds pairs.")
-    if not pairs[0].input and sigma is None and needs_inputs:
-        raise UsageError(
-            f"Found no pairs in {folder}. Name their folders with --input and --target, "
-            "or add noise to clean pictures with --sigma 25."
-        )
-    return folder, pairs
-
-
-def _counter(display: Display, name: str, total: int) -> Callable[[], None]:
-    """A function to call after each picture."""
-    steps = iter(range(total + 1))
-
-    def count() -> None:
-        done = next(steps)
-        display.progress(f"Scoring {name}", done / total, f"{done} of {total}")
-
-    count()
-    return count
+    if len(tables.by_benchmark(reports)) == 1:
+        grids = tables.details(reports)
+    else:  # turned, since a terminal has more lines than columns
+        grids = [[list(line) for line in zip(*tables.Comparison(reports).table(), strict=True)]]
+    for header, *rows in grids:
+        table(header, rows)
+        print()
+    for line in tables.remarks(reports):
+        print(plain(line))

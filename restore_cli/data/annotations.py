@@ -33,6 +33,6 @@ def read(path: Path, classes: Classes, ignored: Collection[int]) -> np.ndarray:
 
 
 def check_size(name: object, pixels: np.ndarray, mask_name: object, mask: np.ndarray) -> None:
-    if pixels.shape[:2] != mask.shape:
+    if pixels.shape[:2] != mask.shape[:2]:
         sizes = (f"{x.shape[1]}x{x.shape[0]}" for x in (pixels, mask))
         raise ImageError(f"{name} is {next(sizes)}, but {mask_name} is {next(sizes)}.")

@@ -2,6 +2,7 @@
 it stops with the options that settle it."""
 
 import os
+import re
 import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -31,6 +32,15 @@ class Dataset:
     """For masks, what `classes_file` lists."""
     ignored: Collection[int] = ()
     classes_file: Path | None = None
+
+    def is_named(self, title: str) -> bool:
+        """Whether the folders around the targets name this test set, such as `SOTS outdoor`."""
+        above = Path(os.path.abspath(self.folder)).parts[-3:]
+        names = [*above, *Path(os.path.abspath(self.pairs[0].target)).parts[-4:-1]]
+        here = " ".join(names).lower().replace("adechallengedata2016", "ade20k")
+        here = here.replace(SIDD[1].lower(), "sidd")
+        wanted, present = (set(re.findall("[a-z0-9]+", text)) for text in (title.lower(), here))
+        return wanted <= present and layouts.split_of(names) != "train"
 
     @property
     def files(self) -> set[Path]:
@@ -76,6 +86,19 @@ def find(
         listed, ignored = class_lists.read(path)
         return replace(found, classes=listed, ignored=ignored, classes_file=path)
     return found
+
+
+def short_names(found: Sequence[Dataset]) -> list[str]:
+    """Each folder's name, with those above it if it is a split's or another set's too."""
+    paths = [Path(os.path.abspath(dataset.folder)).parts for dataset in found]
+
+    def name(parts: tuple[str, ...]) -> str:
+        depth = 2 if layouts.SPLIT.fullmatch(parts[-1].lower()) else 1
+        while any(other != parts and other[-depth:] == parts[-depth:] for other in paths):
+            depth += 1
+        return Path(*parts[-depth:]).as_posix()
+
+    return [name(parts) for parts in paths]
 
 
 def read(path: Path) -> images.Picture:

@@ -35,6 +35,7 @@ def recognise(files: Sequence[File], *, masks: bool) -> tuple[list[Pair], str | 
 def damaged(files: Sequence[File]) -> list[File]:
     """The files that are named as damaged, if they are a good part of the set."""
     inputs = max((reading[0] for reading in _readings(files, masks=False)), key=len)
+    inputs = [file for file in inputs if file.stem.lower() not in pairing.MARKS or file.folders]
     return inputs if 3 * len(inputs) >= len(files) else []
 
 

@@ -22,7 +22,9 @@ def psnr(image: np.ndarray, reference: np.ndarray) -> float:
     return min(IDENTICAL_DB, -10 * math.log10(error)) if error else IDENTICAL_DB
 
 
-def ssim(image: np.ndarray, reference: np.ndarray, variant: Ssim = "gaussian") -> float:
+def ssim(
+    image: np.ndarray, reference: np.ndarray, variant: Ssim = "gaussian", *, data_range: float = 1
+) -> float:
     """`gaussian`: 11x11, sigma 1.5, per channel, where the window fits (Wang et al.).
     `uniform`: 7x7 with sample variances, scikit-image's default.
     `matlab`: the Gaussian also runs across the channels, over edges repeated outwards.
@@ -39,11 +41,24 @@ def ssim(image: np.ndarray, reference: np.ndarray, variant: Ssim = "gaussian") -
     gap_square = gap_mean * gap_mean
     total_variance = mean(total * total) - total_mean * total_mean
     gap_variance = mean(gap * gap) - gap_square
-    brightness = (total_mean + 1) ** 2 + 2 * C1
-    total_variance += 2 * C2 * (48 / 49 if variant == "uniform" else 1)
+    brightness = (total_mean + 1) ** 2 + 2 * C1 * data_range**2
+    total_variance += 2 * C2 * data_range**2 * (48 / 49 if variant == "uniform" else 1)
     scores = (brightness - gap_square) * (total_variance - gap_variance)
     scores /= (brightness + gap_square) * (total_variance + gap_variance)
     return float(scores[edge : -edge or None, edge : -edge or None].mean(dtype=np.float64))
+
+
+def aligned(image: np.ndarray, reference: np.ndarray, *, reach: int) -> tuple[np.ndarray, ...]:
+    """`reference` less a frame of `reach` pixels, and the part of `image` that is nearest to it.
+
+    A blind deblurrer cannot know where its kernel's centre is, so its result may be shifted.
+    """
+    if min(image.shape[:2]) <= 2 * reach:
+        raise ImageError(f"is too small to be aligned by up to {reach} pixels")
+    inner = reference[reach:-reach, reach:-reach]
+    errors = cv2.matchTemplate(image - 0.5, inner - 0.5, cv2.TM_SQDIFF)
+    left, top = cv2.minMaxLoc(errors)[2]
+    return image[top : top + inner.shape[0], left : left + inner.shape[1]], inner
 
 
 def luma(image: np.ndarray, *, rounded: bool) -> np.ndarray:
