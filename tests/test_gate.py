@@ -218,3 +218,14 @@ def test_results_of_private_pictures_are_private(restore):
     names = ("", "sub", "sub/a.png", "sub/a_compare.png", "sub/b.png")
     modes = [mode_of(f"in_denoised/{name}") for name in names]
     assert modes == [0o700, 0o755, 0o600, 0o600, 0o644]
+
+
+def test_a_groups_right_to_read_passes_to_no_other_group(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "not a member")
+
+    Path("in").touch(0o640)
+    Gate().write_text("same", "", ["in"])
+    monkeypatch.setattr(os, "fchown", refuse)
+    Gate().write_text("other", "", ["in"])
+    assert (mode_of("same"), mode_of("other")) == (0o640, 0o600)

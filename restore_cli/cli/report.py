@@ -100,7 +100,7 @@ class Report(Display):
             notes.append(self._unchanged_note("the picture"))
         steps = [task.name for task in self.tasks] if outcome.status == "planned" else outcome.steps
         change_db = None if change is None or math.isnan(change) else min(change, IDENTICAL_DB)
-        record = {
+        record: dict[str, Any] = {
             "input": outcome.job.input,
             "output": outcome.job.output,
             "status": outcome.status,

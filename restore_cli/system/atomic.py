@@ -134,7 +134,7 @@ def _writing(
     old = _stat(path) if overwrite else None
     sources = [found for found in (old, *map(_stat, made_from)) if found]
     try:
-        raw = _CheckedFile(partial, "x", opener=lambda *how: _create(*how, sources, old))
+        raw = _CheckedFile(partial, "x", opener=lambda name, how: _create(name, how, sources, old))
         try:
             with io.BufferedWriter(raw) as file:
                 yield file
