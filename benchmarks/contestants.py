@@ -53,7 +53,7 @@ def weights(name: str, folder: Path) -> Path | None:
         if in_spandrel:
             torch.save(network.state_dict(), path)
         else:
-            checkpoint.save(checkpoint.Checkpoint(network, arch, config), path)
+            path.write_bytes(checkpoint.encode(checkpoint.Checkpoint(network, arch, config)))
     return path if arch else None
 
 

@@ -7,7 +7,7 @@ from conftest import decibels, noisy, photo, pixels_of, tiny, write
 
 from restore_cli import Listener, RestoreError
 from restore_cli.data.degrade import SYNTHESES
-from restore_cli.training import loop, samples
+from restore_cli.training import loop, samples, state
 from restore_cli.training.recipe import Recipe
 from restore_cli.training.train import prepare
 from restore_cli.weights import checkpoint
@@ -65,7 +65,7 @@ def trainer(output=OUTPUT, **changes):
     return prepare(recipe, output, Listener(), device="cpu")
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "soap"])
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", "soap"])
 def test_a_resumed_run_equals_an_unbroken_one(monkeypatch, optimizer):
     monkeypatch.setattr(loop, "SECONDS_BETWEEN_SAVES", 0)
     unbroken = trainer(Path("u.safetensors"), optimizer=optimizer)
@@ -83,7 +83,7 @@ def test_a_resumed_run_equals_an_unbroken_one(monkeypatch, optimizer):
     assert resumed.status.step == 3
     resumed.run(lambda *_: None)
     assert all(map(torch.allclose, resumed.parameters, unbroken.parameters))
-    assert not loop.state_path(OUTPUT).exists()
+    assert not state.path_of(OUTPUT).exists()
 
 
 def test_divergence_keeps_the_last_good_weights(monkeypatch):

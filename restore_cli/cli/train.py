@@ -1,5 +1,6 @@
 """`restore train`"""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -9,20 +10,34 @@ from restore_cli import tasks
 from restore_cli.cli import options
 from restore_cli.cli.display import Display, duration
 from restore_cli.errors import UsageError
-from restore_cli.training.recipe import ARCHITECTURES, Loss, Optimizer, Recipe
-
-DEFAULT_STEPS = 5000
+from restore_cli.training.recipe import ARCHITECTURES, DEFAULT_STEPS, Loss, Optimizer, Recipe
 
 
 def train(
     task: options.TaskName,
-    data: Annotated[
-        list[Path],
-        Option(metavar="DIR", help="Pairs, clean photos, or pictures and masks; may be repeated."),
-    ],
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="The .safetensors file to write.")
     ],
+    data: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Pairs, clean photos, or pictures and masks; may be repeated."),
+    ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        Option("--input", metavar="DIR|PATTERN", help="The damaged side of pairs, or the photos."),
+    ] = None,
+    targets: Annotated[
+        list[Path] | None,
+        Option(
+            "--target",
+            metavar="DIR|PATTERN",
+            help="Their clean side or masks. Alone: clean photos.",
+        ),
+    ] = None,
+    val: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="To validate on; may be repeated. Default: 3% of the pictures."),
+    ] = None,
     start: Annotated[
         str | None,
         Option(
@@ -52,7 +67,8 @@ def train(
         Loss, Option(help="psnr is the logarithm of each sample's error.")
     ] = Recipe.loss,
     optimizer: Annotated[
-        Optimizer, Option(help="soap learns faster and needs the 'soap' extra.")
+        Optimizer | None,
+        Option(help="Default: muon for lite, else adamw. soap needs the 'soap' extra."),
     ] = Recipe.optimizer,
     learning_rate: Annotated[
         float | None,
@@ -67,7 +83,9 @@ def train(
             min=0, max=1, metavar="X", help="Denoise: share of photos with plain Gaussian noise."
         ),
     ] = Recipe.gaussian_share,
-    seed: Annotated[int, Option(min=0, metavar="N", help="Of weights and samples.")] = Recipe.seed,
+    seed: Annotated[
+        int, Option(min=0, max=2**64 - 1, metavar="N", help="Of weights and samples.")
+    ] = Recipe.seed,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Start anew, though the output exists.")
     ] = False,
@@ -85,6 +103,12 @@ def train(
       restore train derain --data pairs/ --from lite -o mine.safetensors
       restore train segment --data labelled/ -o mine.safetensors
     """
+    if not (data or targets):
+        raise UsageError("Name the pictures with --data, or with --input and --target.")
+    if inputs and len(inputs) != len(targets or ()):
+        raise UsageError("Give one --target for each --input, and clean photos with --data.")
+    if not math.isfinite((minutes or 0) + (learning_rate or 0) + pair_share + gaussian_share):
+        raise UsageError("--minutes, --learning-rate and the shares must be finite numbers.")
     if start and arch != Recipe.arch:
         raise UsageError("--from brings its own architecture; leave --arch out.")
     if gaussian_share and task != "denoise":
@@ -98,10 +122,10 @@ def train(
 
     recipe = Recipe(
         task,
-        tuple(str(folder.resolve()) for folder in data),
+        tuple(str(folder.resolve()) for folder in data or ()),
         start=start,
         arch=arch,
-        steps=steps or (None if minutes else DEFAULT_STEPS),
+        steps=steps,
         minutes=minutes,
         patch=patch,
         batch=batch,
@@ -112,6 +136,9 @@ def train(
         pair_share=pair_share,
         gaussian_share=gaussian_share,
         seed=seed,
+        inputs=tuple(map(str, inputs or ())),
+        targets=tuple(map(str, targets or ())),
+        val=tuple(str(folder.resolve()) for folder in val or ()),
     )
     with Display(quiet=quiet) as display:
 
@@ -126,13 +153,21 @@ def train(
             recipe, output, display, device=device, overwrite=overwrite, offline=offline
         )
         if not quiet:
-            display.note(f"Training on {trainer.course.summary}.")
+            display.note(f"Training on {trainer.objective.summary}.")
         if trainer.status.step:
             display.note(f"Resuming at step {trainer.status.step}.")
         status = trainer.run(on_step)
+    others = [] if labels else [f"the input scores {status.baseline:.2f}"]
+    if status.start is not None:
+        others.append(f"the starting weights score {status.start:.2f}")
+    compared = f" ({', '.join(others)})" if others else ""
     if not quiet:
-        before = "" if labels else f"from the input's {status.baseline:.2f} "
         display.note(
             f"Trained {status.step} steps in {duration(status.seconds)}, "
-            f"{before}to {status.best:.2f} {unit}: {output}"
+            f"to {status.best:.2f} {unit}{compared}: {output}"
+        )
+    if status.start is not None and status.best < status.start - 0.005:
+        display.note(
+            f"{output} is {status.start - status.best:.2f} {unit} worse than {start}. "
+            "Try more steps or a lower --learning-rate."
         )

@@ -1,10 +1,14 @@
 """Everything that decides a training run, and each task's defaults."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 Loss = Literal["l1", "charbonnier", "psnr"]
-Optimizer = Literal["adamw", "soap"]
+Optimizer = Literal["muon", "adamw", "soap"]
+
+DEFAULT_STEPS = 5000
 
 
 class Preset(NamedTuple):
@@ -19,9 +23,10 @@ class Preset(NamedTuple):
 PRESETS = {
     "denoise": Preset(
         "lite",
-        {"widths": [40, 64, 96], "encoder": [1, 1], "decoder": [1, 2], "attention": 2, "window": 8},
+        {"widths": [48, 64, 96, 128], "encoder": [1, 1, 1], "decoder": [1, 2, 1], "attention": 2}
+        | {"window": 4},
         patch=64,
-        batch=16,
+        batch=24,
     ),
     "deblur": Preset(
         "lite_blur",
@@ -68,10 +73,25 @@ class Recipe:
     batch: int | None = None
     progressive: bool = True
     loss: Loss = "l1"
-    optimizer: Optimizer = "adamw"
+    optimizer: Optimizer | None = None
     learning_rate: float | None = None
     pair_share: float = 0.15
     """How often a sample is a given pair, when there are clean photos too."""
     gaussian_share: float = 0.0
     """How often a clean photo gets nothing but the papers' noise, in place of the broad mix."""
     seed: int = 0
+    inputs: tuple[str, ...] = ()
+    targets: tuple[str, ...] = ()
+    """The sides of further sets. With no `inputs`, they are clean photos."""
+    val: tuple[str, ...] = ()
+
+    def spent(self, step: int, seconds: float) -> float:
+        """The share of the budget."""
+        return max(step / (self.steps or math.inf), seconds / 60 / (self.minutes or math.inf))
+
+    def shareable(self) -> dict[str, Any]:
+        """For a file that gets shared, and should not reveal its maker's folders."""
+        fields = asdict(self)
+        for key in ("data", "inputs", "targets", "val"):
+            fields[key] = [Path(path).resolve().name for path in fields[key]]
+        return fields | {"start": self.start and Path(self.start).name}

@@ -10,13 +10,17 @@ from torch import Tensor
 from restore_cli.models.base import Network
 from restore_cli.models.layers.layout import to_bchw
 from restore_cli.system import workers
+from restore_cli.training.objective import map_on
+from restore_cli.training.prefetch import Prefetcher
 from restore_cli.training.recipe import PRESETS, Recipe
 from restore_cli.training.samples import Sample, Samples
+from restore_cli.training.splits import Splits
 
 # Progressive learning: from this share of the budget on, the patch side grows by this factor.
 STAGES = ((0.0, 1.0), (0.6, 1.5), (0.85, 2.0))
 DRAFT_SHARE, DRAFT_BATCH_FACTOR = 0.4, 4
-ERROR_FLOOR = 2e-4  # below this squared error (37 dB), a sample's pull stops growing
+MOST_PROCESSES = 8
+ERROR_FLOOR = 1e-4  # below this squared error (40 dB), a sample's pull stops growing
 
 LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
     "l1": lambda error: error.abs().mean((1, 2, 3)),
@@ -25,16 +29,20 @@ LOSSES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Restoration:
-    measure = "psnr"
+class RestorationObjective:
+    metric = "psnr"
 
-    def __init__(self, recipe: Recipe, network: Network, device: torch.device) -> None:
+    def __init__(
+        self, recipe: Recipe, splits: Splits, network: Network, device: torch.device
+    ) -> None:
         self.recipe, self.network, self.device = recipe, network, device
         preset = PRESETS[recipe.task]
         self.patch, self.size = recipe.patch or preset.patch, recipe.batch or preset.batch
-        self.samples = Samples(recipe, self.patch)
-        self.validation = self.samples.validation(2 * self.patch)
-        self.summary = "{} clean photos and {} pairs".format(*map(len, self.samples.training))
+        samples = Samples(recipe, splits, self.patch)
+        self.validation = samples.validation(2 * self.patch)
+        self.summary = "{} clean photos and {} pairs".format(*map(len, samples.training))
+        processes = 0 if device.type == "cpu" else min(MOST_PROCESSES, workers.count() - 1)
+        self.samples = Prefetcher(samples, processes)
 
     def batch(self, step: int, done: float) -> list[Sample]:
         growth = max(g for start, g in STAGES if done >= start) if self.recipe.progressive else 1
@@ -46,8 +54,8 @@ class Restoration:
         predict = self._draft(done) or self.network
         return LOSSES[self.recipe.loss](predict(damaged) - target).sum()
 
-    def score(self) -> float:
-        return self._psnr(self.network)
+    def score(self, network: Network) -> float:
+        return self._psnr(network)
 
     def baseline(self) -> float:
         return self._psnr(lambda damaged: damaged)
@@ -72,4 +80,4 @@ class Restoration:
             return float(-10 * (error + ERROR_FLOOR / 10).log10())
 
         with torch.no_grad():
-            return float(np.mean(workers.run(psnr, self.validation)))
+            return float(np.mean(map_on(self.device, psnr, self.validation)))

@@ -13,7 +13,6 @@ from torch.nn import functional as F
 
 from restore_cli import images
 from restore_cli.data import annotations
-from restore_cli.data.datasets import Dataset
 from restore_cli.data.pairing import Pair
 from restore_cli.evaluation import metrics
 from restore_cli.images.feed import Feed
@@ -22,9 +21,10 @@ from restore_cli.models.base import Network
 from restore_cli.models.dinov2 import STRIDE
 from restore_cli.models.layers.layout import to_bchw
 from restore_cli.models.lite.segment import LiteSegmenter
-from restore_cli.system import machine, workers
-from restore_cli.training.course import check_count, hold_back
+from restore_cli.system import machine
+from restore_cli.training.objective import map_on
 from restore_cli.training.recipe import PRESETS, Recipe
+from restore_cli.training.splits import Splits
 
 VIEW_BYTES = 5 << 20
 VIEWS = 4  # of each picture: the whole, then zoomed ones in another light, every other one mirrored
@@ -46,26 +46,25 @@ def _relit(pixels: Tensor, rng: Generator) -> Tensor:
     return (pixels ** np.exp(rng.normal(0, 0.2)) * torch.from_numpy(gains)).clamp(0, 1)
 
 
-class Segmentation:
+class SegmentationObjective:
     """The encoder costs ten times what the decoder does, so it sees each picture a few times."""
 
-    measure = "miou"
+    metric = "miou"
 
     def __init__(
         self,
         recipe: Recipe,
+        splits: Splits,
         network: LiteSegmenter,
         encoder: Network,
-        sets: Sequence[Dataset],
         device: torch.device,
     ) -> None:
         self.recipe, self.network, self.device = recipe, network, device
         self.encoder = encoder.to(device).eval().requires_grad_(False)
-        self.sources = {pair: found for found in sets for pair in found.pairs}
-        check_count(list(self.sources), recipe.data)
+        self.sources = {pair: found for found in splits.datasets for pair in found.pairs}
         for pair in self.sources:  # a bad file is better met now than in an hour
             self._read(pair)
-        self.training, self.held_back = hold_back(list(self.sources), default_rng(recipe.seed))
+        self.training, self.held_back = splits.training, splits.validation
         self.summary = f"{len(self.training)} pictures with {len(network.classes)} classes"
         self.view = lru_cache(max(8, machine.free_memory() // 2 // VIEW_BYTES))(self._view)
         preset = PRESETS[recipe.task]
@@ -79,13 +78,13 @@ class Segmentation:
             (self.training[rng.integers(len(self.training))], int(rng.random() * kinds))
             for _ in range(self.size)
         ]
-        views = workers.run(lambda choice: self.view(*choice), choices)
+        views = map_on(self.device, lambda choice: self.view(*choice), choices)
         side = min(self.tokens, *(n for view in views for n in view.features.shape[1:]))
         return [self._varied(view, side, rng) for view in views]
 
     def loss(self, samples: Sequence[View], done: float) -> Tensor:
         """Cross-entropy, and a soft IoU that makes the small classes count."""
-        logits, labels = self._predict(samples)
+        logits, labels = self._predict(self.network, samples)
         known = (labels != IGNORED)[:, None]
         truth = torch.zeros_like(logits).scatter_(1, labels[:, None] * known, known.float())
         logs = logits.log_softmax(1)
@@ -97,25 +96,25 @@ class Segmentation:
             entropy + ((1 - iou) * (area > 0)).sum() / (area > 0).sum().clamp_min(1)
         )
 
-    def score(self) -> float:
+    def score(self, network: LiteSegmenter) -> float:
         def confusion(pair: Pair) -> np.ndarray:
             view = self.view(pair, 0)
-            logits, labels = self._predict([view._replace(pixels=view.pixels / 255)])
+            logits, labels = self._predict(network, [view._replace(pixels=view.pixels / 255)])
             both = (x.cpu().numpy() for x in (logits.argmax(1), labels))
             return metrics.confusion(*both, count=len(self.network.classes))
 
         with torch.no_grad():
-            return metrics.mean_iou(np.sum(workers.run(confusion, self.held_back), axis=0))
+            return metrics.mean_iou(np.sum(map_on(self.device, confusion, self.held_back), axis=0))
 
     def baseline(self) -> float:
         return 0.0
 
-    def _predict(self, samples: Sequence[View]) -> tuple[Tensor, Tensor]:
+    def _predict(self, network: LiteSegmenter, samples: Sequence[View]) -> tuple[Tensor, Tensor]:
         pixels, features, labels = (
             torch.stack(maps).to(self.device) for maps in zip(*samples, strict=True)
         )
         features = features.to(torch.float32, memory_format=torch.channels_last)
-        logits = self.network.decode(pixels, features).contiguous()
+        logits = network.decode(pixels, features).contiguous()
         return F.interpolate(logits, labels.shape[2:], mode="bilinear"), labels[:, 0].long()
 
     def _read(self, pair: Pair) -> tuple[images.Picture, np.ndarray]:

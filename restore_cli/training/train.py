@@ -1,23 +1,27 @@
 """Turns a recipe into a trainer: checks it, and finds the network to start from."""
 
+import copy
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from restore_cli import models, tasks
-from restore_cli.data import datasets
 from restore_cli.data.datasets import Dataset
 from restore_cli.engine import choose_device
-from restore_cli.errors import UsageError, suggest
+from restore_cli.errors import RestoreError, UsageError, suggest
 from restore_cli.events import Listener
+from restore_cli.models.base import Network
 from restore_cli.models.lite.segment import LiteSegmenter
 from restore_cli.system import atomic, machine
-from restore_cli.training.course import Course
-from restore_cli.training.loop import Trainer, state_path
-from restore_cli.training.recipe import ARCHITECTURES, PRESETS, Recipe
-from restore_cli.training.restoration import Restoration
-from restore_cli.training.segmentation import Segmentation
+from restore_cli.training import splits, state
+from restore_cli.training.loop import Trainer
+from restore_cli.training.objective import Objective
+from restore_cli.training.recipe import ARCHITECTURES, DEFAULT_STEPS, PRESETS, Recipe
+from restore_cli.training.restoration import RestorationObjective
+from restore_cli.training.segmentation import SegmentationObjective
 from restore_cli.weights import catalog, checkpoint, loading
 from restore_cli.weights.checkpoint import Checkpoint
 
@@ -32,43 +36,69 @@ def prepare(
     offline: bool = False,
 ) -> Trainer:
     """A trainer that continues where an earlier run with this output stopped, if one did."""
-    task = tasks.find(recipe.task)
-    _check_output(recipe, output, overwrite)
-    where, resume = choose_device(device), not overwrite and state_path(output).exists()
-    torch.manual_seed(recipe.seed)
-    sets = (
-        [datasets.find(Path(p), masks=True, training=True) for p in recipe.data]
-        if task.labels
-        else []
-    )
+    task, where = tasks.find(recipe.task), choose_device(device)
+    if output.suffix != ".safetensors":
+        raise UsageError(f"The output {output} must end in .safetensors.")
+    resume = not overwrite and state.path_of(output).exists()
+    gate = atomic.Gate(filter(None, [recipe.start]), overwrite=overwrite or resume)
+    gate.check(output, state.path_of(output))
+    if resume:
+        saved, recipe = state.load(output, recipe)
+    found = splits.find(recipe)
+    for dataset in found.datasets:
+        gate.protect(dataset.files)
+        for note in dataset.notes:
+            listener.note(note)
+
+    def initial(start: Checkpoint | None) -> Checkpoint:
+        torch.manual_seed(recipe.seed)
+        if task.labels:
+            return _segmenter(recipe, start, found.datasets)
+        return start or _new_restorer(recipe)
+
+    start = None
     if resume and output.exists():
-        model: Checkpoint | None = checkpoint.load(output)  # a preset may have changed since
+        model = initial(checkpoint.load(output))  # a preset may have changed since
+        with suppress(RestoreError):  # it is wanted only for its score
+            start = _start(recipe, listener, offline)
     else:
-        model = _start(recipe, listener, offline)
-    model = _segmenter(recipe, model, sets) if task.labels else model or _new_restorer(recipe)
-    network = model.network.to(where).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        start = _start(recipe, listener, offline)
+        model = initial(copy.deepcopy(start))
+    network = _trainable(model.network, where)
     loading.check_task(task, network, recipe.start)
     if network.in_channels not in (1, 3):
         raise UsageError("A dual-pixel model cannot be trained here: a sample has only one view.")
+    recipe = replace(
+        recipe,
+        steps=recipe.steps or (None if recipe.minutes else DEFAULT_STEPS),
+        optimizer=recipe.optimizer or ("muon" if model.arch.startswith("lite") else "adamw"),
+    )
     machine.keep_freed_memory()
-    course: Course
-    if isinstance(network, LiteSegmenter):
+    objective: Objective
+    if task.labels:
         encoder = loading.open_encoder(network, listener, offline=offline)
-        course = Segmentation(recipe, network, encoder, sets, where)
+        segmenter = cast(LiteSegmenter, network)
+        objective = SegmentationObjective(recipe, found, segmenter, encoder, where)
     else:
-        course = Restoration(recipe, network, where)
-    return Trainer(recipe, model, course, output, resume=resume)
+        objective = RestorationObjective(recipe, found, network, where)
+    about = {"data_sha256": found.digest()} | (
+        {"start": start.about} if start and start.about else {}
+    )
+    trainer = Trainer(recipe, replace(model, about=about), objective, output, gate)
+    if resume:
+        trainer.resume(saved)
+    if start:
+        trainer.compare_with(initial(start).network)
+    return trainer
 
 
-def _check_output(recipe: Recipe, output: Path, overwrite: bool) -> None:
-    if output.suffix != ".safetensors":
-        raise UsageError(f"The output {output} must end in .safetensors.")
-    if obstacle := atomic.obstacle(output):
-        raise UsageError(f"Cannot write {output}: {obstacle}.")
-    if recipe.start and Path(recipe.start).resolve() == output.resolve():
-        raise UsageError(f"{output} is the file to start from; choose another output.")
-    if output.exists() and not overwrite and not state_path(output).exists():
-        raise UsageError(f"{output} exists. Pass --overwrite to replace it.")
+def _trainable(network: Network, device: torch.device) -> Network:
+    """With weights of its own: Windows cannot replace a file that they are mapped from."""
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # a run has three shapes at most
+    owned = {key: tensor.clone() for key, tensor in network.state_dict().items()}
+    network.load_state_dict(owned, assign=True)
+    return network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _start(recipe: Recipe, listener: Listener, offline: bool) -> Checkpoint | None:
@@ -92,7 +122,7 @@ def _new_restorer(recipe: Recipe) -> Checkpoint:
 
 def _segmenter(recipe: Recipe, start: Checkpoint | None, sets: list[Dataset]) -> Checkpoint:
     """A decoder for the data's classes, with all that fits of `start`."""
-    if recipe.arch != "lite" or (start and not isinstance(start.network, LiteSegmenter)):
+    if recipe.arch != "lite" or (start and start.arch != PRESETS[recipe.task].arch):
         raise UsageError("Only lite can be trained to segment.")
     for found in sets:
         if not found.classes:
@@ -107,6 +137,6 @@ def _segmenter(recipe: Recipe, start: Checkpoint | None, sets: list[Dataset]) ->
         return Checkpoint(network, arch, config)
     names = [[entry["name"] for entry in listed] for listed in (classes, start.config["classes"])]
     dropped = () if names[0] == names[1] else ("coarse.", "fine.")
-    state = {k: t for k, t in start.network.state_dict().items() if not k.startswith(dropped)}
-    network.load_state_dict(state, strict=False)
+    kept = {k: t for k, t in start.network.state_dict().items() if not k.startswith(dropped)}
+    network.load_state_dict(kept, strict=False)
     return replace(start, network=network, config=config)

@@ -15,7 +15,6 @@ from torch import Tensor
 from restore_cli import models
 from restore_cli.errors import CheckpointError, reason
 from restore_cli.models.base import Network
-from restore_cli.system import atomic
 from restore_cli.weights import pickles, store
 
 FORMAT_VERSION = 1
@@ -46,7 +45,7 @@ class Checkpoint:
     """For a file from `restore train`: its task, recipe and validation score."""
 
 
-def save(checkpoint: Checkpoint, path: Path) -> None:
+def encode(checkpoint: Checkpoint) -> bytes:
     settings = {
         "format": FORMAT_VERSION,
         "arch": checkpoint.arch,
@@ -54,8 +53,7 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
         "about": checkpoint.about,
     }
     state = {key: t.cpu().contiguous() for key, t in checkpoint.network.state_dict().items()}
-    with atomic.replacing(path) as file:
-        file.write(safetensors.torch.save(state, {SETTINGS_KEY: json.dumps(settings)}))
+    return safetensors.torch.save(state, {SETTINGS_KEY: json.dumps(settings)})
 
 
 def load(

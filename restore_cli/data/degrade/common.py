@@ -45,11 +45,20 @@ def blurred(picture: Pixels, sigma: float) -> Pixels:
     return np.asarray(cv2.GaussianBlur(picture, (0, 0), sigma), np.float32).reshape(picture.shape)
 
 
-def jpeg(picture: Pixels, rng: Generator, lowest: int = 50) -> Pixels:
-    """A round trip through JPEG, with or without chroma subsampling."""
+def jpeg(
+    picture: Pixels, rng: Generator, lowest: int = 50, highest: int = 97, *, shift: bool = False
+) -> Pixels:
+    """A round trip through JPEG, with or without chroma subsampling.
+
+    With `shift` the blocks sometimes start elsewhere, as in a picture that was cropped since.
+    """
+    if shift and rng.random() < 0.2:
+        top, left = rng.integers(16, size=2)
+        padded = np.pad(picture, ((top, 0), (left, 0), (0, 0)), "reflect")
+        return jpeg(padded, rng, lowest, highest)[top:, left:]
     sampling = (cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444)
     options = [
-        *(cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(lowest, 98))),
+        *(cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(lowest, highest + 1))),
         *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling[int(rng.random() < 0.4)]),
     ]
     encoded = cv2.imencode(".jpg", to_bytes(picture)[..., ::-1], options)[1]
