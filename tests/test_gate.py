@@ -229,3 +229,30 @@ def test_a_groups_right_to_read_passes_to_no_other_group(monkeypatch):
     monkeypatch.setattr(os, "fchown", refuse)
     Gate().write_text("other", "", ["in"])
     assert (mode_of("same"), mode_of("other")) == (0o640, 0o600)
+
+
+@pytest.mark.parametrize("option", ["--csv", "--html", "--markdown", "--latex"])
+def test_benchs_reports_pass_the_gate(restore, option):
+    torch.save(tiny("restormer").state_dict(), "w.pth")
+    picture = write("clean/a.png", photo(32, 32))
+    command = "bench", "denoise", "clean", "--sigma", 25, "--weights", "w.pth", "-q", option
+    for name in (picture, "w.pth"):
+        restore(*command, name, "--overwrite").refused(2, "is the input")
+    with size_limit(20):
+        restore(*command, "report").refused(1, "file too large")
+    assert visible_files() == [picture, "w.pth"]
+    Path("report").write_text("mine")
+    restore(*command, "report").refused(2, "--overwrite")
+
+
+def test_trained_weights_pass_the_gate(restore, monkeypatch):
+    monkeypatch.setattr("restore_cli.training.samples.VALIDATION_SAMPLES", 3)
+    pictures = [write(f"clean/{index}.png", photo(80 + index, 90)) for index in range(4)]
+    command = "train denoise --data clean -o m.safetensors --patch 16 --batch 2 --steps 1"
+    with size_limit(100_000):
+        ran = restore(*command.split())
+    assert (ran.status, visible_files()) == (1, pictures)
+    assert "cannot write m.safetensors: file too large" in ran.err
+    os.link(pictures[0], "m.safetensors")
+    ran = restore(*command.split(), "--overwrite")
+    assert (ran.status, "is the input" in ran.err) == (2, True)

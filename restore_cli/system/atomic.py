@@ -209,11 +209,11 @@ def is_stream(path: FilePath) -> bool:
 
 
 def _send(path: FilePath, data: memoryview) -> None:
+    sys.stdout.flush()  # what was printed comes first
     if path != STREAM:
         with open(path, "ab") as file:
             file.write(data)
         return
-    sys.stdout.flush()
     raw, before = getattr(sys.stdout.buffer, "raw", sys.stdout.buffer), _stat(1)
     try:
         while data:
