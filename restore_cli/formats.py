@@ -1,6 +1,7 @@
 """The table of file formats, and finding the pictures in a folder."""
 
 import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
@@ -14,8 +15,12 @@ MAX_MEGAPIXELS = 500.0
 
 class Format(NamedTuple):
     extensions: str
-    bits: int = 8
-    """The deepest integer samples that are written."""
+    signature: bytes
+    """A pattern for the first bytes of a file."""
+    module: str
+    """In `restore_cli.images`; it has `read` and, unless `written_as` is set, `encode`."""
+    types: str = "uint8"
+    """The number types that are written, the deepest integer last. Empty for all."""
     alpha: bool = True
     longest_side: int = 2**31 - 1
     metadata: str = "icc exif xmp dpi"
@@ -25,25 +30,67 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "JPEG": Format(".jpg .jpeg .jpe .jfif", 8, False, 65_500, "icc exif xmp dpi iptc comment"),
-    "PNG": Format(".png", 16, True, 1_000_000, "icc cicp gamma exif xmp dpi text"),
-    "TIFF": Format(".tif .tiff", 64, metadata="icc exif xmp dpi iptc geo nodata"),
-    "WEBP": Format(".webp", longest_side=16_383),
-    "AVIF": Format(".avif", 12, True, 32_768, "icc cicp exif xmp dpi"),
-    "HEIF": Format(".heic .heif .hif", 12, True, 32_768, "icc cicp exif xmp dpi"),
-    "BMP": Format(".bmp", alpha=False, metadata="dpi"),
-    "GIF": Format(".gif", written_as=".png"),
+    "JPEG": Format(
+        ".jpg .jpeg .jpe .jfif",
+        rb"\xff\xd8\xff",
+        "jpeg",
+        alpha=False,
+        longest_side=65_500,
+        metadata="icc exif xmp dpi iptc comment",
+    ),
+    "PNG": Format(
+        ".png",
+        rb"\x89PNG",
+        "png",
+        "uint8 uint16",
+        longest_side=1_000_000,
+        metadata="icc cicp gamma chromaticities exif xmp dpi iptc text",
+    ),
     "RAW": Format(
         ".3fr .arw .cr2 .cr3 .crw .dcr .dng .erf .iiq .kdc .mef .mos .mrw .nef .nrw .orf .pef .raf "
         ".rw2 .rwl .sr2 .srf .srw",
+        rb"II\*\0....CR|II....HEAPCCDR|....ftypcrx|FUJIFILMCCD|IIR[OS]|MMOR|IIU\0|\0MRM",
+        "raw",
         written_as=".tif",
     ),
+    "TIFF": Format(
+        ".tif .tiff",
+        rb"II[*+]\0|MM\0[*+]",
+        "tiff",
+        types="",
+        metadata="icc exif xmp dpi iptc geo calibration nodata",
+    ),
+    "WEBP": Format(".webp", rb"RIFF....WEBP", "webp", longest_side=16_383),
+    "AVIF": Format(
+        ".avif",
+        rb"....ftyp(?:avi[fs]|m[is]f1(?:....){1,8}avi[fs])",
+        "avif",
+        "uint8 uint16",
+        longest_side=32_768,
+        metadata="icc cicp exif xmp dpi",
+    ),
+    "HEIF": Format(
+        ".heic .heif .hif",
+        rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)",
+        "heif",
+        "uint8 uint16",
+        longest_side=32_768,
+        metadata="icc cicp exif xmp dpi",
+    ),
+    "BMP": Format(".bmp", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp", alpha=False, metadata="dpi"),
+    "GIF": Format(".gif", rb"GIF8[79]a", "gif", written_as=".png"),
 }
 READABLE = {ext: name for name, row in FORMATS.items() for ext in row.extensions.split()}
 WRITABLE = {ext: name for ext, name in READABLE.items() if not FORMATS[name].written_as}
 # Pictures that we cannot read count too: a folder's run reports them instead of leaving them out.
 UNSUPPORTED = {".exr", ".jp2", ".jxl", ".pgm", ".pnm", ".ppm", ".psd", ".tga"}
 PICTURES = {*READABLE, *UNSUPPORTED}
+
+
+def identify(head: bytes) -> str | None:
+    """The format of a file that starts with these bytes; 64 are enough."""
+    found = (name for name, row in FORMATS.items() if re.match(row.signature, head, re.DOTALL))
+    return next(found, None)
 
 
 def format_of(extension: str) -> str:

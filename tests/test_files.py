@@ -14,6 +14,7 @@ from conftest import FILES, decibels, photo, pixels_of, visible_files, write
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 
 import restore_cli
+from restore_cli import formats
 
 WIDE, TALL = (64, 96), (96, 64)
 # name: shape, bits, channels, metadata, dpi
@@ -50,7 +51,7 @@ GOOD = {
     "web_lossy.webp": (WIDE, 8, 3, "icc exif xmp", ...),
     "web_lossless_alpha.webp": (WIDE, 8, 4, "", None),
     "web_orient6.avif": (TALL, 8, 3, "icc exif xmp", ...),
-    "web_10bit.avif": (WIDE, 8, 3, "", ...),
+    "web_10bit.avif": (WIDE, 16, 3, "", ...),
     "paint.bmp": (WIDE, 8, 3, "", ...),
     "tiny_1x1.png": ((1, 1), 8, 3, "", None),
     "strip_3x500.png": ((500, 3), 8, 3, "", None),
@@ -93,8 +94,8 @@ def inspect(path):
             image.format.replace("MPO", "JPEG")
             == Image.registered_extensions()[path.suffix.lower()]
         )
-        is_png = image.format == "PNG"
-        pixels = imagecodecs.png_decode(path.read_bytes()) if is_png else np.array(image)
+        deep = {"PNG": imagecodecs.png_decode, "AVIF": imagecodecs.avif_decode}.get(image.format)
+        pixels = deep(path.read_bytes()) if deep else np.array(image)
         return pixels, image.getexif(), image.info | {"iptc": IptcImagePlugin.getiptcinfo(image)}
 
 
@@ -160,7 +161,7 @@ def test_the_whole_folder(restore):
     assert (ran.status, failed) == (1, set(BAD) - {"._DSC_0042.JPG", "DSC_0042.xmp"})
     assert set(visible_files("out")) == {*GOOD, "plain_portrait.png", "twin.jpg", "twin.png"}
     noted = {Path(r["input"]).name for r in ran.records if r["notes"]}
-    assert {"print_cmyk_icc.jpg", "print_cmyk_untagged.jpg", "web_10bit.avif"} <= noted
+    assert {"print_cmyk_icc.jpg", "print_cmyk_untagged.jpg"} <= noted
 
 
 def test_extreme_values_survive():
@@ -220,7 +221,7 @@ def test_any_file_goes_to_any_format(restore, name, extension):
     before, after = (restore_cli.read(path) for path in (FILES / name, f"a.{extension}"))
     assert ("cut to 8" in ran.err) == (after.pixels.itemsize < before.pixels.itemsize)
     assert ("flattened" in ran.err) == (before.alpha is not None and after.alpha is None)
-    if before.alpha is None:
+    if before.alpha is None and "converted to sRGB" not in ran.err:
         assert decibels(*(restore_cli.to_pil(p).convert("RGB") for p in (before, after))) > 30
 
 
@@ -232,9 +233,13 @@ def test_jpeg_defaults_to_full_chroma(restore):
     assert cv2.imread("a_denoised.jpg").shape == (64, 96, 3)
 
 
-def test_heic_without_the_extra_says_what_to_install(restore, monkeypatch):
+def test_heic_is_read_without_the_encoder(restore, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    restore("denoise", FILES / "phone_10bit.heic", "-o", "a.png").refused(1, "install pillow-heif")
+    monkeypatch.setattr(formats, "has_heic_encoder", lambda: False)
+    assert restore("denoise", FILES / "phone_10bit.heic", "-o", "a.png").status == 0
+    assert restore_cli.read("a.png").pixels.dtype == np.uint16
+    assert formats.default_extension(".HEIC") == ".png"
+    assert "install pillow-heif" in restore("denoise", "a.png", "-o", "a.heic").err
 
 
 def test_avif_alpha_is_untouched(restore):
@@ -251,10 +256,10 @@ def test_lossless_heic_stays_lossless(restore):
     assert np.array_equal(restore_cli.read("b.heic").pixels, photo())
 
 
-def test_lossless_avif_is_noted(restore):
+def test_lossless_avif_stays_lossless(restore):
     Path("a.avif").write_bytes(imagecodecs.avif_encode(photo(), level=100))
-    assert "losslessly" in restore("denoise", "a.avif", "--strength", 0, "-o", "b.avif").err
-    assert decibels(pixels_of("b.avif"), photo()) > 48
+    restore("denoise", "a.avif", "--strength", 0, "-o", "b.avif")
+    assert np.array_equal(pixels_of("b.avif"), photo())
 
 
 def test_exif_tags_keep_their_standard_types(restore):

@@ -11,7 +11,7 @@ import pytest
 from conftest import noisy, photo, pixels_of, spawn, visible_files, write
 
 import restore_cli
-from restore_cli.images import png
+from restore_cli import images
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses signals or symbolic links")
 
@@ -100,11 +100,11 @@ def test_dry_run_shows_the_plan(restore):
 
 
 def test_a_full_disk_leaves_the_old_file(restore, monkeypatch):
-    def fill(_, file):
+    def fill(_, file, *__, **___):
         file.write(b"half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(png, "write", fill)
+    monkeypatch.setattr(images, "encode", fill)
     write("b.png", photo())
     restore("denoise", write("a.png"), "-o", "b.png", "--overwrite").refused(1, "no space left")
     assert visible_files() == ["a.png", "b.png"]

@@ -1,36 +1,72 @@
-"""The steps that every reader shares: header checks, colour modes and orientation."""
+"""The steps that every reader shares: limits, colour models, orientation and metadata."""
 
-import io
+import re
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image
 
+from restore_cli import formats
 from restore_cli.errors import ImageError
-from restore_cli.images.metadata import Metadata
-from restore_cli.images.picture import Picture
+from restore_cli.images import colour
+from restore_cli.images.metadata import Metadata, notes_for
+from restore_cli.images.picture import Picture, by_rows
 
-RAW_ADVICE = "is a camera raw file; export a 16-bit TIFF first"
 TRUNCATED = "is truncated: the file ends before the picture does"
-BAND_PIXELS = 1 << 20
+SEVERAL = "has several frames, one after another; save each as a file of its own first"
+PALETTE = "palette indices"
+# What may stand between the frames of a stream: padding, and the headers of multipart MIME.
+GAP = re.compile(rb"[\0\s]*(?:--[ -~]*\r?\n(?:[ -~]+\r?\n)*\r?\n)?(?:\xff+(?=\xff\xd8))?")
 
 
-def check_header(size: tuple[int, int], frames: int, max_megapixels: float) -> None:
-    megapixels = size[0] * size[1] / 1e6
-    if megapixels > max_megapixels:
-        raise ImageError(
-            f"is {size[0]}x{size[1]} ({megapixels:,.0f} megapixels), over the limit of "
-            f"{max_megapixels:g}; --max-megapixels raises it"
-        )
-    check_frames(frames)
+class Request(NamedTuple):
+    max_megapixels: float = formats.MAX_MEGAPIXELS
+    indices: bool = False
+    """Whether a palette picture is wanted as its indices, with `PALETTE` for its format."""
+
+    def check(self, width: int, height: int, frames: int = 1) -> None:
+        """Call it with what the header says, before any pixel is decoded."""
+        if (megapixels := width * height / 1e6) > self.max_megapixels:
+            raise ImageError(
+                f"is {width}x{height} ({megapixels:,.0f} megapixels), over the limit of "
+                f"{self.max_megapixels:g}; --max-megapixels raises it"
+            )
+        if frames > 1:
+            raise ImageError(f"has {frames} frames or pages; save each as a file of its own first")
+        if not megapixels:
+            raise ImageError(f"is damaged: its header gives the size {width}x{height}")
 
 
-def check_frames(frames: int) -> None:
-    if frames > 1:
-        raise ImageError(f"has {frames} frames or pages; save each as a file of its own first")
+def next_picture(data: bytes, end: int) -> int | None:
+    """Where another file starts, if one follows straight after `end`."""
+    gap = GAP.match(data, min(end, len(data)))
+    starts = (end, gap.end() if gap else end)
+    return next((at for at in starts if formats.identify(data[at : at + 64])), None)
 
 
-def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+def check_end(data: bytes, end: int, lost: list[str]) -> None:
+    """Refuse further frames after the end of a picture, and note anything else that is there."""
+    if next_picture(data, end) is not None:
+        raise ImageError(SEVERAL)
+    if len(data[end:].strip(b"\0\xff")) > 256:
+        lost.append("data after the picture")
+
+
+def finish(
+    pixels: np.ndarray, found: Metadata, lost: list[str], *, turn: int | None = None, **fields: Any
+) -> Picture:
+    """The upright picture, from stored pixels and all that the file says.
+
+    `turn` is the orientation, for a format where EXIF's does not count.
+    """
+    turn = turn or found.orientation
+    if (bands := fields.pop("bands", None)) is not None:
+        fields["bands"] = upright(bands, turn)
+    picture = Picture(upright(pixels, turn), found.cleaned(lost), **fields)
+    return picture.noting(*notes_for(lost))
+
+
+def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
     """An upright view of pixels that were stored with this EXIF orientation."""
     if orientation > 4:
         pixels = pixels.swapaxes(0, 1)
@@ -40,44 +76,37 @@ def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    return np.ascontiguousarray(_turned(np.atleast_3d(pixels), orientation))
+    pixels = np.ascontiguousarray(np.atleast_3d(pixels))
+    if orientation == 1:
+        return pixels
+    whole = pixels.view(f"V{pixels.shape[2] * pixels.itemsize}")  # moves a pixel in one step
+    return turned(whole, orientation).copy().view(pixels.dtype)
 
 
-def from_pillow(image: Image.Image, metadata: Metadata, *, orientation: int) -> Picture:
-    """Any Pillow mode as grey or RGB, with alpha if it had transparency."""
-    notes: tuple[str, ...] = ()
-    if image.mode in ("CMYK", "LAB"):
-        how = " through its profile" if metadata.icc and image.mode == "CMYK" else ""
-        notes = (f"{image.mode} was converted to sRGB{how}",)
-        image = (
-            _through_profile(image, metadata.icc) if how and metadata.icc else image.convert("RGB")
-        )
-        metadata = replace(metadata, icc=None)
-    if image.mode == "F" or image.mode.startswith("I"):
-        deep = np.asarray(image)
-        if image.mode == "I" and not 0 <= deep.min() <= deep.max() <= 65535:
-            raise ImageError("32-bit integer samples are not supported; use 16-bit or float")
-        deep = deep.astype(np.float32 if image.mode == "F" else np.uint16)
-        return Picture(upright(deep, orientation), metadata)
-    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
-    mode += "A" if image.has_transparency_data else ""
-    width, height = image.size
-    shape = (width, height) if orientation > 4 else (height, width)
-    pixels = np.empty((*shape, len(mode)), np.uint8)
-    # Band by band, because np.asarray(image) holds two more copies of the whole picture.
-    stored = _turned(pixels, {6: 8, 8: 6}.get(orientation, orientation))
-    step = max(1, BAND_PIXELS // width)
-    for top in range(0, height, step):
-        band = image.crop((0, top, width, min(top + step, height)))
-        band = band if band.mode == mode else band.convert(mode)
-        stored[top : top + step] = np.atleast_3d(np.asarray(band))
-    return Picture(pixels, metadata, notes=notes)
+def from_cmyk(inks: np.ndarray, found: Metadata) -> tuple[np.ndarray, Metadata, str]:
+    """sRGB pixels, their metadata, and a note."""
+    how = " through its profile"
+    rgb = colour.to_srgb(inks, found.icc) if found.icc and inks.dtype.kind == "u" else None
+    if rgb is None:
+        rgb, how = by_rows(inks, lambda ink: (1 - ink[..., :3]) * (1 - ink[..., 3:])), ""
+    return rgb, replace(found, icc=None), f"CMYK was converted to sRGB{how}"
 
 
-def _through_profile(image: Image.Image, icc: bytes) -> Image.Image:
-    from PIL import ImageCms
+def from_lab(lab: np.ndarray, found: Metadata, *, signed: bool) -> tuple[np.ndarray, Metadata, str]:
+    """Likewise, from unsigned samples; if `signed`, a* and b* are in two's complement."""
+    span = 256 - 256 / 2 ** (8 * lab.itemsize)
 
-    source, srgb = ImageCms.ImageCmsProfile(io.BytesIO(icc)), ImageCms.createProfile("sRGB")
-    converted = ImageCms.profileToProfile(image, source, srgb, outputMode="RGB")
-    assert converted is not None  # None only when converting in place
-    return converted
+    def convert(rows: np.ndarray) -> np.ndarray:
+        rows *= (100, span, span)
+        rows[..., 1:] = (rows[..., 1:] + 128.001) % 256 - 128 if signed else rows[..., 1:] - 128
+        return colour.lab_to_srgb(rows)
+
+    return by_rows(lab, convert), replace(found, icc=None), "Lab was converted to sRGB"
+
+
+def unpremultiplied(pixels: np.ndarray) -> np.ndarray:
+    def divide(rows: np.ndarray) -> np.ndarray:
+        np.divide(rows[..., :-1], rows[..., -1:], out=rows[..., :-1], where=rows[..., -1:] > 0)
+        return rows
+
+    return by_rows(pixels, divide)

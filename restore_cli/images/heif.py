@@ -1,57 +1,101 @@
-"""HEIC, through the optional pillow-heif."""
+"""HEIC. It is read by libheif with libde265, and written by the optional pillow-heif."""
 
-from types import ModuleType
-from typing import BinaryIO
+import io
+from collections.abc import Iterator
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
-from PIL.ExifTags import Base
+import pi_heif
 
-from restore_cli.errors import ImageError
-from restore_cli.images import decode, metadata
-from restore_cli.images.picture import Picture
+from restore_cli.images import boxes, colour, decode, exif
+from restore_cli.images.metadata import Metadata
+from restore_cli.images.picture import Picture, rescale_bits
 
-BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-
-
-def _library() -> ModuleType:
-    try:
-        import pillow_heif
-    except ImportError:
-        raise ImageError("HEIC needs an extra package: pip install pillow-heif") from None
-    return pillow_heif
+RGB_MATRIX, BT601_MATRIX, BT2020_MATRIX = 0, 6, 9
 
 
-def read(file: BinaryIO, max_megapixels: float) -> Picture:
-    heif = _library().open_heif(file, convert_hdr_to_8bit=False)
-    decode.check_header(heif.size, len(heif), max_megapixels)
-    exif = Image.Exif()
-    exif.load(heif.info.get("exif") or b"")
-    exif.pop(Base.Orientation, None)  # libheif has applied the container's, which is the one
-    extras = heif.info.get("aux") or heif.info.get("depth_images")
-    return Picture(
-        np.atleast_3d(np.array(heif)),
-        metadata.collect(exif, heif.info),
-        format="HEIF",
-        lossless=heif.info.get("nclx_profile", {}).get("matrix_coefficients") == 0,
-        notes=("its depth or gain map was not kept",) if extras else (),
+def open_container(data: bytes, request: decode.Request) -> Any:
+    """Nothing is decoded yet. libheif reads an AVIF's container too."""
+    heif = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    grid = heif.info.get("tiling") or {}  # some writers do not mark its tiles as hidden
+    tiles = grid.get("num_columns", 0) * grid.get("num_rows", 0)
+    request.check(*heif.size, 1 if len(heif) == tiles + 1 else len(heif))
+    return heif
+
+
+def finish(pixels: np.ndarray, heif: Any, meta: bytes, lost: list[str]) -> Picture:
+    """From pixels that the container's rotation has turned; EXIF's only repeats that one."""
+    info, bits = heif.info, heif.info["bit_depth"]
+    nclx = info.get("nclx_profile") or {}
+    cicp = (nclx.get("color_primaries", 2), nclx.get("transfer_characteristics", 2))
+    lost += ["gain map" if "gainmap" in urn else "mattes" for urn in info.get("aux", ())]
+    lost += ["gain map"] if b"tmap" in dict(boxes.split(meta[4:]))[b"iinf"] else []
+    lost += ["depth map"] if info.get("depth_images") else []
+    if "content_light_level" in info or "mastering_display_colour_volume" in info:
+        lost.append("HDR light levels")
+    found = Metadata(
+        **exif.parse(info.get("exif"), lost),
+        icc=info.get("icc_profile") or None,
+        cicp=None if cicp == (colour.UNSPECIFIED,) * 2 else cicp,
+        xmp=info.get("xmp"),
+    )
+    # libheif gives no code points beside a profile, and only lossless files store RGB.
+    colours = [body for kind, body in boxes.primary_properties(meta) if kind == b"colr"]
+    lossless = any(body[:4] == b"nclx" and body[8:10] == bytes(2) for body in colours)
+    pixels = rescale_bits(pixels, bits, 8 * pixels.itemsize)
+    return decode.finish(
+        pixels, found, lost, turn=1, lossless=lossless, bits=bits if bits > 8 else None
     )
 
 
-def write(picture: Picture, file: BinaryIO, quality: int | None) -> None:
-    """With no `quality`, losslessly."""
-    pixels, found = picture.pixels, picture.metadata
+def read(file: BinaryIO, request: decode.Request) -> Picture:
+    data, lost = file.read(), list[str]()
+    meta = boxes.top_level(data, lost).get(b"meta", b"")
+    heif = open_container(data, request)
+    picture = finish(np.array(heif), heif, meta, lost)
+    if heif.premultiplied_alpha:
+        picture.pixels[:] = decode.unpremultiplied(picture.pixels)
+    return picture
+
+
+def samples(picture: Picture, lost: list[str]) -> tuple[np.ndarray, int]:
+    """Of 8, 10 or 12 bits, and which."""
+    if picture.pixels.dtype == np.uint8:
+        return picture.pixels, 8
+    bits = 12 if picture.bits == 12 else 10
+    if (picture.bits or 16) > bits:
+        lost.append(f"{picture.bits or 16} bits (cut to {bits})")
+    return rescale_bits(picture.pixels, 16, bits), bits
+
+
+def code_points(found: Metadata, *, lossless: bool) -> tuple[int, int, int]:
+    """Primaries, transfer curve and matrix."""
+    primaries, transfer = found.cicp or ((colour.UNSPECIFIED,) * 2 if found.icc else colour.SRGB)
+    matrix = RGB_MATRIX if lossless else BT2020_MATRIX if primaries == 9 else BT601_MATRIX
+    return primaries, transfer, matrix
+
+
+def encode(picture: Picture, quality: int | None, lost: list[str]) -> Iterator[memoryview]:
+    import pillow_heif
+
+    (pixels, bits), found = samples(picture, lost), picture.metadata
     mode = ("L", "LA", "RGB", "RGBA")[pixels.shape[2] - 1]
-    if pixels.dtype == np.uint16:
-        mode = "I;16" if mode == "L" else f"{mode};16"
-    heif = _library().from_bytes(mode, picture.size, pixels.tobytes())
-    exif = found.exif_for(picture.size, with_dpi=True)
-    given = {
-        "icc_profile": found.icc,
-        "nclx_profile": found.heif_colour,
-        "xmp": found.xmp,
-        "exif": exif.tobytes() if exif else None,
-    }
-    heif.info.update({key: value for key, value in given.items() if value})
-    coding = {"quality": quality} if quality else {"quality": -1, "matrix_coefficients": 0}
-    heif.save(file, chroma=444, **coding)
+    if bits > 8:
+        mode, pixels = "I;16" if mode == "L" else f"{mode};16", pixels << (16 - bits)
+    if picture.alpha is not None and quality:
+        lost.append("exact alpha")
+    primaries, transfer, matrix = code_points(found, lossless=not quality)
+    heif = pillow_heif.from_bytes(mode, picture.size, pixels.tobytes())
+    block = found.exif_block(picture.size)
+    given = {"icc_profile": found.icc, "xmp": found.xmp, "exif": block and exif.PREFIX + block}
+    heif.info.update({key: value for key, value in given.items() if value}, bit_depth=bits)
+    heif.save(
+        file := io.BytesIO(),
+        quality=quality or -1,
+        chroma=444,
+        color_primaries=primaries,
+        transfer_characteristics=transfer,
+        matrix_coefficients=matrix,
+        full_range_flag=1,
+    )
+    yield file.getbuffer()

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from restore_cli.errors import ImageError
-from restore_cli.images.reading import INDICES, read_named
+from restore_cli.images.decode import PALETTE
+from restore_cli.images.reading import read_named
 
 
 class Mask(NamedTuple):
@@ -25,9 +26,9 @@ def read_mask(path: Path) -> Mask:
         raise ImageError(f"{path}: is saved with loss, which changes class numbers; use PNG")
     if (picture.colour != values[..., None]).any():
         raise ImageError(f"{path}: holds colours, not class numbers; save it as grey or palette")
-    if values.dtype.kind == "f" or values.max() > 255:
-        raise ImageError(f"{path}: class numbers must be whole and at most 255")
-    return Mask(values.astype(np.uint8), picture.format == INDICES)
+    if values.dtype.kind == "f" or not 0 <= values.min() <= values.max() <= 255:
+        raise ImageError(f"{path}: class numbers must be whole and from 0 to 255")
+    return Mask(values.astype(np.uint8), picture.format == PALETTE)
 
 
 def write_mask(labels: np.ndarray, colours: Sequence[Sequence[int]], file: BinaryIO) -> None:

@@ -1,46 +1,51 @@
-"""What a file says besides its pixels, in a form that any format can be written from."""
+"""What a file says besides its pixels, kept true of the picture that is written."""
 
 import re
 import struct
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from PIL import Image, TiffTags
 from PIL.ExifTags import IFD, Base
 
-XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:\s*=\s*["']|>\s*))([1-8])""")
-XMP_THUMBNAILS = re.compile(rb"<(x[am]p):Thumbnails>.*?</\1:Thumbnails>", re.DOTALL)
-PHOTOSHOP_IPTC = 0x0404
+from restore_cli.images import exif, geo, xmp
+from restore_cli.images.exif import Directory
+
 RESOLUTION = (Base.XResolution, Base.YResolution)
+COLOUR = ("icc", "cicp", "gamma", "chromaticities")
+PREVIEW, POSITIONS = "embedded preview", "positions of faces and subjects"
 
 # The first directory also describes how the old file stored its pixels, so we pick from it.
 DESCRIPTIVE_TAGS = {
     *(Base.DocumentName, Base.ImageDescription, Base.Make, Base.Model, Base.PageName),
     *(Base.Software, Base.DateTime, Base.Artist, Base.HostComputer, Base.Copyright),
     *(Base.WhitePoint, Base.PrimaryChromaticities, Base.Rating, Base.RatingPercent),
-    Base.YCbCrPositioning,
+    *(Base.YCbCrPositioning, IFD.Exif, IFD.GPSInfo),
+    *range(Base.CustomRendered, Base.SubjectDistanceRange + 1),  # some cameras misplace these
     *(Base.XPTitle, Base.XPComment, Base.XPAuthor, Base.XPKeywords, Base.XPSubject),
-    *(33550, 33922, 34264, 34735, 34736, 34737),  # GeoTIFF
 }
-
-# Pillow guesses the type of a tag that it does not know, and strict readers then skip the tag.
-STANDARD_TYPES = {
-    TiffTags.UNDEFINED: (
-        *(Base.ComponentsConfiguration, Base.MakerNote, Base.UserComment, Base.FileSource),
-        *(Base.SceneType, Base.CFAPattern),
-    ),
-    TiffTags.SIGNED_RATIONAL: (
-        Base.ShutterSpeedValue,
-        Base.BrightnessValue,
-        Base.ExposureBiasValue,
-    ),
+# A JPEG's frame header, which is there even when a camera has mangled the first bytes; other
+# signatures; and JPEG and PNG as base 64 and as hex.
+EMBEDDED_PICTURE = re.compile(
+    rb"\xff[\xc0-\xc2]\x00[\x0b\x11\x14]\x08|\x89PNG\r\n|WEBPVP8|GIF8[79]a|ftyp(?:hei|avi|mif)"
+    rb"|/9j/[247][A-Za-z0-9+/]{9}|iVBORw0KGgo|ffd8ff(?:e[01]|db)[0-9a-f]{24}"
+)
+# XMP properties, by namespace and name, that hold or promise a part that the output lacks.
+XMP_PARTS = {
+    r"camera/(MotionPhoto|MicroVideo)": "video",
+    r"hdr-gain-map|HDRGainMap|pixeldatainfo": "gain map",
+    r"google\.com/photos/(1\.0/(depthmap|focus)|dd/)": "depth map",
+    r"google\.com/photos/1\.0/(image|audio)/": "second picture or sound",
+    # These go without a word of their own.
+    r"google\.com/photos/1\.0/container|xmp/note/HasExtendedXMP|xap/1\.0/Thumbnails": "",
 }
-for _type, _tags in STANDARD_TYPES.items():
-    for _tag in _tags:
-        TiffTags.TAGS_V2_GROUPS[IFD.Exif].setdefault(
-            _tag, TiffTags.TagInfo(_tag, _tag.name, _type, 1)
-        )
+XMP_POSITIONS = re.compile(
+    r"schemas/regions/|photo/1\.2/RegionInfo|ImageRegion$|exif/1\.0/Subject(Area|Location)"
+    r"|1\.0/panorama/"
+)
+XMP_SIZES = re.compile(r"exif/1\.0/Pixel[XY]Dimension|tiff/1\.0/Image(Width|Length)")
+SUBJECT_AREA, SUBJECT_LOCATION = 0x9214, 0xA214
+IPTC_RECORD = 0x0404
+CLIPPING_PATHS = range(2000, 2998)
 
 
 @dataclass(frozen=True)
@@ -49,83 +54,156 @@ class Metadata:
     cicp: tuple[int, int] | None = None
     """Primaries and transfer curve, as the code points of ITU-T H.273."""
     gamma: float | None = None
-    nodata: float | None = None
-    exif: Mapping[int, Any] = field(default_factory=dict)
-    """Tags by number, with the Exif and GPS directories nested. No orientation, no thumbnail."""
+    """The power that turns samples into light, such as 2.2."""
+    chromaticities: tuple[float, ...] | None = None
+    """The x and y of white, red, green and blue."""
+    exif: Directory = field(default_factory=dict)
+    """No orientation and no thumbnail."""
+    byte_order: str = "<"
+    """Of the EXIF; a maker note can only be read in the order that it was written in."""
     xmp: bytes | None = None
     iptc: bytes | None = None
     dpi: tuple[float, float] | None = None
     comment: bytes | None = None
-    png_colour: tuple[tuple[bytes, bytes], ...] = ()
-    png_text: tuple[tuple[bytes, bytes], ...] = ()
-    heif_colour: Mapping[str, Any] | None = None
+    text: tuple[tuple[bytes, bytes], ...] = ()
+    """PNG's text chunks: type and body."""
+    geo: Directory = field(default_factory=dict)
+    calibration: Directory = field(default_factory=dict)
+    """A TIFF's pixel size, where that is not given in inches."""
+    nodata: float | None = None
 
     def stripped(self) -> "Metadata":
         """Only what is needed to show the colours right."""
-        return Metadata(icc=self.icc, png_colour=self.png_colour, heif_colour=self.heif_colour)
+        return Metadata(**{name: getattr(self, name) for name in COLOUR})
 
-    def exif_for(self, size: tuple[int, int], *, with_dpi: bool = False) -> Image.Exif:
-        """A fresh EXIF block for a picture of this size; empty if there is nothing to say."""
-        exif = Image.Exif()
-        exif.update(self.exif)
-        if details := self.exif.get(IFD.Exif):
+    @property
+    def orientation(self) -> int:
+        value = exif.number(self.exif, Base.Orientation, xmp.orientation(self.xmp))
+        return int(value) if value in range(1, 9) else 1
+
+    def without_tags(self, *codes: int) -> Self:
+        """Less these tags of the Exif directory."""
+        old = exif.child(self.exif, IFD.Exif)
+        tags = {code: tag for code, tag in self.exif.items() if code != IFD.Exif}
+        if details := {code: tag for code, tag in old.items() if code not in codes}:
+            tags[IFD.Exif] = self.exif[IFD.Exif]._replace(value=details)
+        return replace(self, exif=tags)
+
+    def without_maker_note(self, lost: list[str]) -> Self:
+        if Base.MakerNote in exif.child(self.exif, IFD.Exif):
+            lost.append("maker note")
+        return self.without_tags(Base.MakerNote)
+
+    def without_positions(self, lost: list[str]) -> Self:
+        """For a picture that was cut or turned."""
+
+        def rule(name: str, _: str) -> str | None:
+            return (
+                POSITIONS if XMP_POSITIONS.search(name) else "" if XMP_SIZES.search(name) else None
+            )
+
+        kept = self.without_tags(SUBJECT_AREA, SUBJECT_LOCATION)
+        if kept.exif != self.exif:
+            lost.append(POSITIONS)
+        return replace(kept, xmp=xmp.without(self.xmp, rule, lost))
+
+    def cropped(self, x: int, y: int, lost: list[str]) -> Self:
+        """The maker note goes too: it may hold the whole scene in a form that we do not know."""
+        kept = self.without_positions(lost).without_maker_note(lost)
+        return replace(
+            kept, geo=geo.shifted(self.geo, x, y), calibration=geo.shifted(self.calibration, x, y)
+        )
+
+    def cleaned(self, lost: list[str]) -> Self:
+        """A file's metadata -> that of its upright main picture alone."""
+        turn, dpi = self.orientation, self.dpi or self._exif_dpi()
+        tags = {code: tag for code, tag in self.exif.items() if code in DESCRIPTIVE_TAGS}
+        if tags and all(code in self.exif for code in RESOLUTION):
+            sides = [self.exif[code] for code in RESOLUTION][:: -1 if turn > 4 else 1]
+            tags |= dict(zip(RESOLUTION, sides, strict=True))
+            tags[Base.ResolutionUnit] = self.exif.get(Base.ResolutionUnit, exif.shorts(2))
+        kept = replace(
+            self,
+            exif=_without_pictures(tags, lost),
+            xmp=xmp.without(self.xmp and xmp.upright(self.xmp), _missing_part, lost),
+            iptc=unless_picture(self.iptc, "IPTC", lost),
+            comment=unless_picture(self.comment, "comment", lost),
+            dpi=(dpi[1], dpi[0]) if dpi and turn > 4 else dpi,
+        )
+        if turn > 1 and self.geo:
+            lost.append("georeferencing")
+        return replace(kept.without_positions(lost), geo={}) if turn > 1 else kept
+
+    def _exif_dpi(self) -> tuple[float, float] | None:
+        unit = exif.number(self.exif, Base.ResolutionUnit, 2)
+        per_unit = 1 if unit == 2 else 2.54 if unit == 3 else 0
+        x, y = (exif.number(self.exif, code) * per_unit for code in RESOLUTION)
+        return (x, y) if 0 < x < 1e9 and 0 < y < 1e9 else None
+
+    def tags_for(self, size: tuple[int, int], *, with_dpi: bool = True) -> Directory:
+        """The EXIF of a picture of this size."""
+        tags = dict(self.exif)
+        if details := exif.child(tags, IFD.Exif):
             sides = zip((Base.ExifImageWidth, Base.ExifImageHeight), size, strict=True)
-            exif[IFD.Exif] = details | {tag: side for tag, side in sides if tag in details}
+            details = details | {code: exif.longs(side) for code, side in sides if code in details}
+            tags[IFD.Exif] = tags[IFD.Exif]._replace(value=details)
         if self.dpi and with_dpi:
-            exif[Base.XResolution], exif[Base.YResolution] = self.dpi
-            exif[Base.ResolutionUnit] = 2
-        return exif
+            tags |= dict(zip(RESOLUTION, map(exif.fraction, self.dpi), strict=True))
+            tags[Base.ResolutionUnit] = exif.shorts(2)
+        return tags
+
+    def exif_block(self, size: tuple[int, int], *, with_dpi: bool = True) -> bytes:
+        """Without a prefix; empty if there is nothing to say."""
+        tags = self.tags_for(size, with_dpi=with_dpi)
+        return exif.serialise(tags, self.byte_order) if tags else b""
 
 
-def collect(exif: Image.Exif, info: Mapping[Any, Any], **more: Any) -> Metadata:
-    """The metadata of a file once it is upright, from its EXIF and Pillow's `info`."""
-    tags: dict[int, Any] = {tag: _text(exif[tag]) for tag in DESCRIPTIVE_TAGS if tag in exif}
-    for directory in (IFD.Exif, IFD.GPSInfo):
-        if entries := exif.get_ifd(directory):
-            tags[directory] = {tag: _text(value) for tag, value in entries.items()}
-    if IFD.Interop in tags.get(IFD.Exif, {}):
-        tags[IFD.Exif][IFD.Interop] = dict(exif.get_ifd(IFD.Interop))
-    if xmp := info.get("xmp"):
-        xmp = xmp.encode() if isinstance(xmp, str) else bytes(xmp)
-        xmp = XMP_THUMBNAILS.sub(b"", XMP_ORIENTATION.sub(rb"\g<1>1", xmp))
-    dpi = _dpi(exif, info)
-    if tags and all(tag in exif for tag in RESOLUTION):
-        sides = [exif[tag] for tag in RESOLUTION][:: -1 if orientation(exif) > 4 else 1]
-        tags |= dict(zip(RESOLUTION, sides, strict=True))
-        tags[Base.ResolutionUnit] = exif.get(Base.ResolutionUnit, 2)
-    return Metadata(
-        icc=info.get("icc_profile") or None,
-        exif=tags,
-        xmp=xmp or None,
-        iptc=info.get("photoshop", {}).get(PHOTOSHOP_IPTC),
-        dpi=(dpi[1], dpi[0]) if dpi and orientation(exif) > 4 else dpi,
-        comment=info.get("comment") if isinstance(info.get("comment"), bytes) else None,
-        heif_colour=info.get("nclx_profile"),
-        **more,
-    )
+def unless_picture(data: bytes | None, name: str, lost: list[str]) -> bytes | None:
+    """The one test that everything copied from a file passes: it holds no picture."""
+    if data and EMBEDDED_PICTURE.search(data):
+        lost.append(f"{name} (it held a preview)")
+        return None
+    return data or None
 
 
-def orientation(exif: Image.Exif) -> int:
-    value = exif.get(Base.Orientation, 1)
-    return int(value) if value in range(1, 9) else 1
+def _without_pictures(tags: Directory, lost: list[str]) -> Directory:
+    kept = {}
+    for code, tag in tags.items():
+        name = "maker note" if code == Base.MakerNote else f"EXIF tag {code}"
+        if isinstance(tag.value, dict):
+            if inner := _without_pictures(tag.value, lost):
+                kept[code] = tag._replace(value=inner)
+        elif unless_picture(exif.packed(tag, "<"), name, lost):
+            kept[code] = tag
+    return kept
 
 
-def _text(value: Any) -> Any:
-    """Pillow reads text tags as Latin-1 and writes them as ASCII; bytes pass through intact."""
-    return value.encode("latin-1") if isinstance(value, str) and not value.isascii() else value
+def _missing_part(name: str, value: str) -> str | None:
+    for pattern, part in XMP_PARTS.items():
+        if re.search(pattern, name):
+            return part
+    return PREVIEW if EMBEDDED_PICTURE.search(value.encode()) else None
 
 
-def _dpi(exif: Image.Exif, info: Mapping[Any, Any]) -> tuple[float, float] | None:
-    per_unit = {2: 1.0, 3: 2.54}.get(exif.get(Base.ResolutionUnit, 2), 0)
-    stated = [float(exif.get(tag, 0)) * per_unit for tag in RESOLUTION]
-    for x, y in (info.get("dpi") or (0, 0), stated):
-        if x > 0 and y > 0:
-            return float(x), float(y)
-    return None
+def iptc_from_photoshop(resources: bytes, lost: list[str]) -> bytes | None:
+    """Photoshop's other resources are its own settings, and a thumbnail."""
+    at, iptc = 0, None
+    while resources.startswith(b"8BIM", at) and at + 12 <= len(resources):
+        code, name_length = struct.unpack_from(">HB", resources, at + 4)
+        at += 12 + name_length // 2 * 2
+        size = int.from_bytes(resources[at - 4 : at])
+        if code == IPTC_RECORD:
+            iptc = resources[at : at + size]
+        elif code in CLIPPING_PATHS:
+            lost.append("Photoshop paths")
+        at += size + size % 2
+    return iptc
 
 
-def iptc_segment(iptc: bytes) -> bytes:
-    """The JPEG segment that holds IPTC records: APP13 with a single Photoshop resource."""
-    resource = b"8BIM" + struct.pack(">HHI", PHOTOSHOP_IPTC, 0, len(iptc)) + iptc
-    body = b"Photoshop 3.0\0" + resource + b"\0" * (len(iptc) % 2)
-    return b"\xff\xed" + struct.pack(">H", len(body) + 2) + body
+def iptc_to_photoshop(iptc: bytes) -> bytes:
+    return b"8BIM" + struct.pack(">HHI", IPTC_RECORD, 0, len(iptc)) + iptc + bytes(len(iptc) % 2)
+
+
+def notes_for(lost: list[str]) -> tuple[str, ...]:
+    names = ", ".join(filter(None, dict.fromkeys(lost)))
+    return (f"not kept: {names}",) if names else ()

@@ -1,5 +1,6 @@
 """A decoded picture, held in its own number type."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Self
@@ -9,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from restore_cli.errors import ImageError
 from restore_cli.images.colour import Transfer, declared_transfer
-from restore_cli.images.metadata import Metadata
+from restore_cli.images.metadata import Metadata, notes_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,10 @@ class Picture:
     """What the user should hear about this picture, one line each."""
     bands: np.ndarray | None = None
     """(H, W, N) further channels that are neither colour nor alpha, such as near infrared."""
+    bits: int | None = None
+    """How many the file had, if fewer than its type: 10 or 12 bits are scaled up to fill 16."""
+    alpha_band: int = 0
+    """How many of `bands` came before alpha in the file."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -76,7 +81,21 @@ class Picture:
             )
         part = np.s_[y : y + height, x : x + width]
         bands = None if self.bands is None else self.bands[part].copy()
-        return replace(self, pixels=self.pixels[part].copy(), bands=bands)
+        lost: list[str] = []
+        metadata = self.metadata.cropped(x, y, lost)
+        cropped = replace(self, pixels=self.pixels[part].copy(), bands=bands, metadata=metadata)
+        return cropped.noting(*notes_for(lost))
+
+    def cut_out(self, keep: np.ndarray) -> Self:
+        """Transparent where the boolean (H, W) `keep` is false, and with no trace of the rest."""
+        opaque = np.full(keep.shape, white(self.pixels.dtype), self.pixels.dtype)
+        pixels = np.dstack([self.colour, opaque if self.alpha is None else self.alpha])
+        bands = None if self.bands is None else np.where(keep[..., None], self.bands, 0)
+        pixels[~keep] = 0
+        lost: list[str] = []
+        metadata = self.metadata.without_maker_note(lost)
+        cut = replace(self, pixels=pixels, bands=bands, metadata=metadata, lossless=True)
+        return cut.noting(*notes_for(lost))
 
 
 def white(dtype: DTypeLike) -> int:
@@ -97,3 +116,25 @@ def convert_depth(pixels: np.ndarray, dtype: DTypeLike) -> np.ndarray:
             band = np.multiply(band, white(dtype) / white(band.dtype), dtype=exact)
             into[:] = np.rint(band.clip(np.iinfo(into.dtype).min, white(dtype), out=band), out=band)
     return converted
+
+
+def rescale_bits(samples: np.ndarray, old: int, new: int) -> np.ndarray:
+    """Unsigned samples of `old` bits as `new` bits, with white staying white."""
+    if old == new:
+        return samples
+    table = np.rint(np.linspace(0, 2**new - 1, 2**old)).astype(np.uint8 if new <= 8 else np.uint16)
+    return table[samples]
+
+
+def by_rows(
+    pixels: np.ndarray, function: Callable[[np.ndarray], np.ndarray], dtype: DTypeLike | None = None
+) -> np.ndarray:
+    """Apply a function of float32 pixels, with white at 1, without a float copy of the whole."""
+    dtype, result = dtype or pixels.dtype, None
+    for top in range(0, len(pixels), 128):
+        rows = np.divide(pixels[top : top + 128], white(pixels.dtype), dtype=np.float32)
+        rows = convert_depth(function(rows), dtype)
+        if result is None:
+            result = np.empty((len(pixels), *rows.shape[1:]), dtype)
+        result[top : top + 128] = rows
+    return pixels if result is None else result

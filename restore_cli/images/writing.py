@@ -2,44 +2,26 @@
 
 import os
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
-from PIL.ExifTags import IFD, Base
 
 from restore_cli import formats
 from restore_cli.errors import ImageError, reason
-from restore_cli.images import heif
-from restore_cli.images.metadata import Metadata, iptc_segment
-from restore_cli.images.picture import Picture, convert_depth
+from restore_cli.images import colour, pil
+from restore_cli.images.metadata import Metadata
+from restore_cli.images.picture import Picture, by_rows, convert_depth, white
 from restore_cli.system import atomic
 
 DEFAULT_QUALITY = 95
-JPEG_SEGMENT = 65_400
-
-
-class Capacity(NamedTuple):
-    bits: int
-    alpha: bool
-    longest_side: int
-    metadata: tuple[str, ...]
-
-
-COMMON = ("icc", "exif", "xmp", "dpi")
-CAPACITIES = {
-    "JPEG": Capacity(8, False, 65_500, (*COMMON, "iptc", "comment")),
-    "PNG": Capacity(16, True, 1_000_000, (*COMMON, "png_text")),
-    "TIFF": Capacity(64, True, 2**32, (*COMMON, "iptc")),
-    "WEBP": Capacity(8, True, 16_383, COMMON),
-    "AVIF": Capacity(8, True, 32_768, COMMON),
-    "HEIF": Capacity(16, True, 32_768, COMMON),
-    "BMP": Capacity(8, False, 2**31, ("dpi",)),
-}
+LOSSLESS_FROM_ANY = ("WEBP",)
 METADATA_NAMES = {
     **{name: name.upper() for name in ("exif", "xmp", "iptc", "dpi")},
-    **{"icc": "colour profile", "comment": "comment", "png_text": "text"},
+    **{name: name for name in ("comment", "text", "calibration")},
+    **{"geo": "georeferencing", "nodata": "no-data value"},
 }
 
 
@@ -58,106 +40,113 @@ def save(
 def encode(
     picture: Picture, file: BinaryIO, kind: str, *, quality: int | None = None
 ) -> tuple[str, ...]:
+    """Encoders only make bytes. All of them reach `file` here, so no short write goes unseen."""
     formats.check_writable(kind, picture.size)
+    row, lost = formats.FORMATS[kind], list[str]()
+    exact = picture.lossless and (kind in LOSSLESS_FROM_ANY or kind == picture.format != "JPEG")
+    codec = import_module(f"restore_cli.images.{row.module}")
     try:
-        return _encode(picture, file, kind, quality)
-    except (ImageError, OSError, MemoryError):
+        picture = _fit_pixels(_fit_colour(replace(picture, notes=()), kind), kind)
+        picture = _fit_metadata(picture, kind, lost)
+        parts = list(codec.encode(picture, quality or (None if exact else DEFAULT_QUALITY), lost))
+    except (ImageError, MemoryError):
         raise
-    except Exception as error:  # odd metadata trips the encoders in many ways
+    except Exception as error:  # each encoder has its own exceptions
         raise ImageError(f"cannot be written as {kind} ({reason(error)})") from error
-
-
-def _encode(picture: Picture, file: BinaryIO, kind: str, quality: int | None) -> tuple[str, ...]:
-    exact = picture.lossless and quality is None and picture.format == kind
-    picture = _fit_metadata(_fit_pixels(replace(picture, notes=()), kind), kind)
-    if kind == "PNG":
-        from restore_cli.images import png
-
-        png.write(picture, file)
-    elif kind == "TIFF":
-        from restore_cli.images import tiff
-
-        tiff.write(picture, file)
-    elif kind == "HEIF":
-        heif.write(picture, file, None if exact else quality or DEFAULT_QUALITY)
-        if picture.alpha is not None and not exact:
-            picture = picture.noting("HEIF compresses alpha with loss")
-    else:
-        if kind == "AVIF" and exact:
-            picture, quality = picture.noting("AVIF is written almost, not quite, losslessly"), 100
-        _bare_pil(picture.pixels).save(file, kind, **_pillow_options(picture, kind, quality))
-    return picture.notes
+    for part in parts:
+        rest = memoryview(part).cast("B")
+        while rest:
+            rest = rest[file.write(rest) :]
+    names = ", ".join(dict.fromkeys(lost))
+    return (*picture.notes, f"{kind} cannot hold its {names}") if lost else picture.notes
 
 
 def to_pil(picture: Picture) -> Image.Image:
     """With the metadata in `info`. Pillow holds colour in 8 bits only."""
-    deep_grey = picture.pixels.shape[2] == 1 and picture.pixels.dtype in (np.uint16, np.float32)
-    image = _bare_pil(picture.pixels if deep_grey else convert_depth(picture.pixels, np.uint8))
-    image.info.update(_pillow_metadata(picture))
-    return image
+    picture = _fit_colour(picture, "TIFF")
+    if picture.pixels.shape[2] > 1 or picture.pixels.dtype not in (np.uint16, np.int32, np.float32):
+        picture = _as_integers(picture, np.dtype(np.uint8))
+    return pil.as_image(picture)
 
 
-def _bare_pil(pixels: np.ndarray) -> Image.Image:
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+def _with_colour(picture: Picture, new: np.ndarray, note: str) -> Picture:
+    """With sRGB pixels in place of its own."""
+    if picture.alpha is not None:
+        new = np.dstack([new, convert_depth(picture.alpha, new.dtype)])
+    return replace(picture, pixels=new, metadata=colour.untagged(picture.metadata)).noting(note)
+
+
+def _fit_colour(picture: Picture, kind: str) -> Picture:
+    """The same colours in the tags that the format has, or else converted to sRGB."""
+    found, held = picture.metadata, formats.FORMATS[kind].metadata.split()
+    grey = picture.colour.shape[2] == 1
+    if found.cicp and colour.is_hdr(found) and "cicp" not in held:
+        cicp, peak = found.cicp, float(picture.colour.max()) / white(picture.pixels.dtype)
+        mapped = by_rows(picture.colour, lambda rows: colour.tone_map(rows, cicp, peak))
+        return _with_colour(picture, mapped, f"{kind} has no HDR, so it was tone-mapped to sRGB")
+    if "gamma" not in held and not (found.cicp and "cicp" in held):
+        found = colour.as_profile(found, grey=grey and kind != "WEBP")
+        picture = replace(picture, metadata=found)
+    if not found.icc:
+        return picture
+    space = colour.profile_space(found.icc)
+    stored_grey = grey and kind != "WEBP"
+    if "icc" in held and (space == "rgb" or (space == "gray" and stored_grey)):
+        return picture
+    source = picture if picture.pixels.dtype.kind == "u" else _as_integers(picture, np.dtype("u2"))
+    if space == "gray" and not grey:  # such as a tinted overlay
+        flat = colour.to_srgb(source.colour.reshape(len(source.pixels), -1, 1), found.icc)
+        converted = None if flat is None else flat.reshape(source.colour.shape)
+    else:
+        converted = colour.to_srgb(source.rgb if space == "rgb" else source.colour, found.icc)
+    if converted is None:
+        return _with_colour(
+            picture, picture.colour, "its colour profile is unusable, and was left out"
+        )
+    return _with_colour(
+        source, converted, f"{kind} cannot hold its profile, so it was converted to sRGB"
+    )
+
+
+def _as_integers(picture: Picture, dtype: np.dtype) -> Picture:
+    pixels = picture.pixels
+    if pixels.dtype.kind != "f":
+        return replace(picture, pixels=convert_depth(pixels, dtype))
+    visible = picture.colour if (hidden := picture.hidden) is None else picture.colour[~hidden]
+    scale = np.ones(pixels.shape[2], np.float32)
+    if visible.size and visible.mean(dtype=np.float64) > 8:  # counts, with white far above 1
+        peak = float(visible.max())
+        scale[: picture.colour.shape[2]] = full = 255 if peak < 512 else max(peak, 65535)
+        if picture.alpha is not None and picture.alpha.max() > 1:
+            scale[-1] = full
+        picture = picture.noting(f"{full:g} was taken as white")
+    return replace(picture, pixels=by_rows(pixels, lambda rows: np.nan_to_num(rows / scale), dtype))
 
 
 def _fit_pixels(picture: Picture, kind: str) -> Picture:
-    capacity, dtype = CAPACITIES[kind], picture.pixels.dtype
-    if dtype.itemsize * 8 > capacity.bits or (dtype.kind == "f" and kind != "TIFF"):
-        had = "float values were clipped and" if dtype.kind == "f" else "16 bits were"
-        picture = replace(picture, pixels=convert_depth(picture.pixels, f"uint{capacity.bits}"))
-        picture = picture.noting(f"{had} cut to {capacity.bits} bits, all that {kind} holds")
-    if picture.alpha is not None and not capacity.alpha:
+    row, dtype = formats.FORMATS[kind], picture.pixels.dtype
+    if row.types and dtype.name not in row.types.split():
+        picture = _as_integers(picture, new := np.dtype(row.types.split()[-1]))
+        had = {"f": "float values were clipped and", "i": "signed values were clipped and"}.get(
+            dtype.kind, f"{picture.bits or 8 * dtype.itemsize} bits were"
+        )
+        picture = picture.noting(f"{had} cut to {8 * new.itemsize} bits, all that {kind} holds")
+    if picture.alpha is not None and not row.alpha:
         if picture.alpha.min() == 255:
-            return replace(picture, pixels=picture.colour)
-        layer = _bare_pil(picture.pixels)
-        paper = Image.new(layer.mode[:-1], picture.size, "white")
-        paper.paste(layer, mask=layer)
-        picture = replace(picture, pixels=np.atleast_3d(np.asarray(paper)))
-        picture = picture.noting(f"{kind} has no transparency, so it was flattened onto white")
+            picture = replace(picture, pixels=picture.colour)
+        else:
+            flat = by_rows(picture.pixels, lambda rows: 1 + (rows[..., :-1] - 1) * rows[..., -1:])
+            note = f"{kind} has no transparency, so it was flattened onto white"
+            picture = replace(picture, pixels=flat).noting(note)
     return replace(picture, pixels=np.ascontiguousarray(picture.pixels))
 
 
-def _fit_metadata(picture: Picture, kind: str) -> Picture:
-    found, lost = picture.metadata, []
-    if kind == "JPEG" and len(found.exif_for(picture.size).tobytes()) > JPEG_SEGMENT:
-        details = {t: v for t, v in found.exif.get(IFD.Exif, {}).items() if t != Base.MakerNote}
-        found = replace(found, exif={**found.exif, IFD.Exif: details})
-        lost.append("maker note")
+def _fit_metadata(picture: Picture, kind: str, lost: list[str]) -> Picture:
+    held, found, empty = formats.FORMATS[kind].metadata.split(), picture.metadata, Metadata()
+    if picture.bands is not None and kind != "TIFF":
+        lost.append("further bands")
     for name, label in METADATA_NAMES.items():
-        value = getattr(found, name)
-        too_long = kind == "JPEG" and name in ("xmp", "iptc") and len(value or "") > JPEG_SEGMENT
-        wrong_space = kind == "WEBP" and name == "icc" and (value or b"")[16:20] == b"GRAY"
-        if value and (name not in CAPACITIES[kind].metadata or too_long or wrong_space):
-            found = replace(found, **{name: getattr(Metadata(), name)})
-            lost.append(label)
-    picture = replace(picture, metadata=found)
-    return picture.noting(f"{kind} cannot hold its {', '.join(lost)}") if lost else picture
-
-
-def _pillow_metadata(picture: Picture, *, dpi_in_exif: bool = False) -> dict[str, Any]:
-    found = picture.metadata
-    exif = found.exif_for(picture.size, with_dpi=dpi_in_exif)
-    given = {
-        "icc_profile": found.icc,
-        "exif": exif.tobytes() if exif else None,
-        "xmp": found.xmp,
-        "dpi": found.dpi,
-        "comment": found.comment,
-    }
-    return {key: value for key, value in given.items() if value}
-
-
-def _pillow_options(picture: Picture, kind: str, quality: int | None) -> dict[str, Any]:
-    options = _pillow_metadata(picture, dpi_in_exif=kind != "JPEG")
-    options["quality"] = quality or DEFAULT_QUALITY
-    if kind == "JPEG":
-        iptc = picture.metadata.iptc
-        options |= {"subsampling": "4:4:4", "extra": iptc_segment(iptc) if iptc else b""}
-    elif kind == "WEBP" and picture.lossless and quality is None:
-        options |= {"lossless": True, "exact": True, "quality": 25, "method": 2}  # here: effort
-    elif kind == "AVIF":
-        options["subsampling"] = "4:0:0" if picture.colour.shape[2] == 1 else "4:4:4"
-        if picture.alpha is not None:
-            options["advanced"] = {"alpha:lossless": "1"}
-    return options
+        if name not in held and getattr(found, name) != getattr(empty, name):
+            lost += [] if name == "calibration" and found.dpi else [label]
+            found = replace(found, **{name: getattr(empty, name)})
+    return replace(picture, metadata=found)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -67,11 +67,7 @@ class Segmentation:
 
     def cutout(self, names: Iterable[str]) -> Picture:
         """The picture, with everything else transparent and blanked."""
-        colour, alpha = self.picture.colour, self.picture.alpha
-        opaque = np.full(self.labels.shape, images.white(colour.dtype), colour.dtype)
-        pixels = np.dstack([colour, opaque if alpha is None else alpha])
-        pixels[~self.mask(names)] = 0
-        return replace(self.picture, pixels=pixels, lossless=True)
+        return self.picture.cut_out(self.mask(names))
 
     def overlay(self, names: Iterable[str] | None = None) -> Picture:
         """The picture tinted by class, or by these classes only, with a key in its corner."""
