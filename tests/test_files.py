@@ -52,6 +52,7 @@ GOOD = {
     "web_lossless_alpha.webp": (WIDE, 8, 4, "", None),
     "web_orient6.avif": (TALL, 8, 3, "icc exif xmp", ...),
     "web_10bit.avif": (WIDE, 16, 3, "", ...),
+    "clap.avif": ((32, 32), 8, 3, "", ...),
     "paint.bmp": (WIDE, 8, 3, "", ...),
     "tiny_1x1.png": ((1, 1), 8, 3, "", None),
     "strip_3x500.png": ((500, 3), 8, 3, "", None),

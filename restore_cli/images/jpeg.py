@@ -24,7 +24,7 @@ JFIF, ICC, MPF, PHOTOSHOP = b"JFIF\0", b"ICC_PROFILE\0", b"MPF\0", b"Photoshop 3
 XMP, EXTENDED_XMP = b"http://ns.adobe.com/xap/1.0/\0", b"http://ns.adobe.com/xmp/extension/\0"
 MPF_COUNT = 0xB001
 SEGMENT = 65_533
-SLACK = 32  # bytes that some encoders leave unused at the end of a scan
+SLACK = 8  # bytes that some encoders leave unused at the end of a scan
 
 
 @dataclass

@@ -155,7 +155,7 @@ def _picture(
         notes.append("its first three bands were taken as RGB")
     if model == PHOTOMETRIC.PALETTE and page.colormap is not None:
         table = page.colormap.T
-        table = table.astype(np.uint8) if table.max() < 256 else convert_depth(table, np.uint8)
+        table = (table if table.max() < 256 else table >> 8).astype(np.uint8)
         if found.nodata is not None and found.nodata in range(len(table)) and not kinds:
             opacity = np.where(np.arange(len(table)) == found.nodata, 0, 255).astype(np.uint8)
             table, kinds = np.column_stack([table, opacity]), [EXTRASAMPLE.UNASSALPHA]
