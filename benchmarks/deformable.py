@@ -4,10 +4,10 @@ import timeit
 
 import torch
 from common import header, row
-from torchvision.ops import deform_conv2d
-
 from restore_cli.models.cells import map_cells
 from restore_cli.models.deformable import deformable_depthwise
+from torchvision.ops import deform_conv2d
+
 from restore_cli.system import machine, workers
 
 SIDE = 256

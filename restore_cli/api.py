@@ -84,15 +84,16 @@ def load(  # type: ignore[misc]
         raise UsageError(f"Scales must lie between {SMALLEST_SCALE:g} and {LARGEST_SCALE:g}.")
     if strength != 1 if row.labels else flip or tuple(scales) != (1,):
         raise UsageError(f"{task} has no {'strength' if row.labels else 'scales and no flip'}.")
-    where, path = choose_device(device), Path(weights) if weights else None
-    found = loading.find(row, model, path, listener or Listener(), offline=offline)
+    listener = listener or Listener()
+    where, path = choose_device(device, listener), Path(weights) if weights else None
+    found = loading.find(row, model, path, listener, offline=offline)
     tiling.check(found.network, tile, overlap)
     machine.keep_freed_memory()
     options = Options(
         tile, overlap, strength, row.needs_scene, prefer_whole, adapt, tuple(scales), flip
     )
     kind = Segmenter if row.labels else Restorer
-    return kind(row.name, found, where, precision, options, max_memory)
+    return kind(row.name, found, where, precision, options, max_memory, listener)
 
 
 class Model:
@@ -106,13 +107,14 @@ class Model:
         precision: str,
         options: Options,
         max_memory: int | None = None,
+        listener: Listener | None = None,
     ) -> None:
         self.task, self.path, self.entry, self.options = task, found.path, found.entry, options
         self.name = found.entry.name if found.entry else found.path.name
         if precision == "auto" and found.network.thumbnail_side:
             precision = "fp32"  # its network sees only a thumbnail, so there is nothing to gain
         self.engine = Engine(
-            found.network, device, precision, lambda: self.weights_sha256, max_memory
+            found.network, device, precision, lambda: self.weights_sha256, max_memory, listener
         )
 
     @cached_property

@@ -29,6 +29,10 @@ class CheckpointError(RestoreError):
     """A weights file is damaged or holds no network that we know."""
 
 
+class CompileError(RestoreError):
+    """The CPU kernels cannot be built on this machine."""
+
+
 class DownloadError(RestoreError):
     """A checkpoint is not on disk and cannot be fetched."""
 

@@ -10,5 +10,8 @@ class Listener:
         """Something that the user should know."""
         warnings.warn(message, stacklevel=4)
 
+    def status(self, message: str) -> None:
+        """Why there is a wait."""
+
     def download(self, name: str, done: int, total: int | None) -> None:
         """Bytes of a checkpoint."""

@@ -17,8 +17,11 @@ from skimage import data
 from restore_cli import DownloadError, Listener, models
 from restore_cli.api import Restorer
 from restore_cli.cli.app import run
+from restore_cli.engine import devices
+from restore_cli.engine.backends import Kernels
 from restore_cli.inference.restoring import Options
 from restore_cli.models.base import Network
+from restore_cli.settings import cache_folder
 from restore_cli.weights import catalog, store
 from restore_cli.weights.loading import Found
 
@@ -33,9 +36,18 @@ TINY = {
 }
 
 
+@pytest.fixture(scope="session")
+def compiled_kernels():
+    """Their folder in the user's own cache, where they outlast the test run."""
+    Kernels(devices.kernel_precisions())
+    return cache_folder() / "kernels"
+
+
 @pytest.fixture(autouse=True)
-def sandbox(tmp_path, monkeypatch):
+def sandbox(tmp_path, monkeypatch, compiled_kernels):
     """Each test has its own folder, cache and catalogue, and no network."""
+    (tmp_path / ".cache").mkdir()
+    (tmp_path / ".cache/kernels").symlink_to(compiled_kernels)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RESTORE_OFFLINE", "1")
     monkeypatch.setenv("RESTORE_CACHE", str(tmp_path / ".cache"))

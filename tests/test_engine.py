@@ -12,7 +12,7 @@ import torch
 from conftest import Scripted, photo, restorer_for
 
 from restore_cli import ImageError, Picture, load, models
-from restore_cli.engine import devices, precision
+from restore_cli.engine import devices, precision, runner
 from restore_cli.engine.batching import SharedBatches
 from restore_cli.system import machine, workers
 from restore_cli.training.recipe import PRESETS
@@ -46,6 +46,7 @@ def test_auto_refuses_touchy_weights(native_bf16):
 
 def test_auto_refuses_the_touchy_conformance_weights(native_bf16, monkeypatch):
     monkeypatch.setattr(precision, "PROBE_SIDE", 16)
+    monkeypatch.setattr(runner, "_depth", lambda _: 0)  # in plain torch, all of it is rounded
     torch.save(reference.state_dict("restormer-biasfree"), "w.pth")
     assert load("denoise", weights="w.pth", device="cpu").precision == "fp32"
     (record,) = Path(".cache/precision").iterdir()

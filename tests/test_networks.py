@@ -10,8 +10,8 @@ from torch.nn import functional as F
 import restore_cli
 from restore_cli import models
 from restore_cli.engine import precision
-from restore_cli.models.base import freeze
-from restore_cli.models.deformable import deformable_depthwise
+from restore_cli.engine.backends import Kernels
+from restore_cli.models.layers.deformable import deformable_depthwise
 from restore_cli.system import workers
 from restore_cli.weights import catalog, checkpoint
 
@@ -41,6 +41,10 @@ def infer(network, x):
         return workers.run(network, [x])[0]
 
 
+def with_kernels(network):
+    return Kernels([]).ready(network.eval().requires_grad_(False), "fp32")
+
+
 @pytest.mark.parametrize("variant", TOLERANCES)
 def test_matches_the_original_code(variant, tmp_path):
     path = tmp_path / "weights.pth"
@@ -51,12 +55,14 @@ def test_matches_the_original_code(variant, tmp_path):
         assert entry.arch == loaded.arch
         assert all(loaded.config.get(key, value) == value for key, value in entry.config.items())
     path.unlink()
-    freeze(loaded.network)
     stored = np.load(reference.FOLDER / f"{variant}.npz")
 
+    networks = loaded.network, with_kernels(loaded.network)
+
     def run(pixels):
+        """(H, W, C, back ends)"""
         x = torch.from_numpy(pixels.copy()).permute(2, 0, 1)[None] / 255
-        return infer(loaded.network, x)[0].permute(1, 2, 0).numpy()
+        return torch.cat([infer(network, x) for network in networks]).permute(2, 3, 1, 0).numpy()
 
     results = {"": run(stored["input"])}
     if loaded.arch == "uformer":
@@ -68,16 +74,17 @@ def test_matches_the_original_code(variant, tmp_path):
         results["padded_"] = run(stored["input"][:37, :51])
     for case, result in results.items():
         sampled = result[np.ix_(stored[f"{case}rows"], stored[f"{case}cols"])]
-        assert np.abs(sampled - stored[f"{case}output"]).max() <= TOLERANCES[variant], case
+        assert np.abs(sampled - stored[f"{case}output"][..., None]).max() <= TOLERANCES[variant], (
+            case
+        )
 
 
 @pytest.mark.parametrize("arch", TINY)
-def test_cells_and_batches_equal_the_training_path(arch):
+def test_kernels_and_batches_equal_the_training_path(arch):
     network = tiny(arch)
-    x = torch.rand(2, 3, 203, 300)
+    x = torch.rand(2, 3, 75, 150)
     whole = torch.cat([network(image[None]).detach() for image in x])
-    freeze(network)
-    assert (infer(network, x) - whole).abs().max() < 2e-5
+    assert (infer(with_kernels(network), x) - whole).abs().max() < 2e-5
 
 
 @pytest.mark.parametrize("arch", TINY)

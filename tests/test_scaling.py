@@ -105,12 +105,14 @@ def test_a_memory_limit_shrinks_tiles_and_refuses_what_cannot_fit():
 
 
 def test_tf32_stays_off_until_the_last_gpu_is_done():
+    convolutions = torch.backends.cudnn.conv
+    convolutions.fp32_precision = "tf32"
     first, second = transfers.exact_convolutions(), transfers.exact_convolutions()
     first.__enter__(), second.__enter__()
     first.__exit__(None, None, None)
-    assert not torch.backends.cudnn.allow_tf32
+    assert convolutions.fp32_precision == "ieee"
     second.__exit__(None, None, None)
-    assert torch.backends.cudnn.allow_tf32
+    assert convolutions.fp32_precision == "tf32"
 
 
 ONLY_LOOPBACK = """

@@ -55,6 +55,8 @@ def info(json: options.Json = False) -> None:
     import platform
     from importlib.metadata import version
 
+    import torch
+
     from restore_cli import api, settings
     from restore_cli.engine import devices
     from restore_cli.system import workers
@@ -64,11 +66,12 @@ def info(json: options.Json = False) -> None:
         "restore": __version__,
         "python": platform.python_version(),
         **{name: version(name) for name in ("torch", "pillow", "numpy")},
-        **{name: devices.describe(devices.choose_device(name)) for name in devices.available()},
+        **{name: devices.describe(torch.device(name)) for name in devices.available()},
         "workers": workers.count(),
         "device": lite.device,
         "native 16-bit types": ", ".join(devices.native_precisions(lite.engine.device)) or "none",
         "precision of denoise/lite": lite.precision,
+        "back end of denoise/lite": lite.engine.backend,
         "cache": str(settings.cache_folder()),
         "offline": settings.offline(),
     }

@@ -79,6 +79,10 @@ class Display(Listener):
         with self._lock:
             say(message)  # while there is a bar, rich puts stderr's lines above it
 
+    def status(self, message: str) -> None:
+        if not self.quiet:
+            self.note(message)
+
     def download(self, name: str, done: int, total: int | None) -> None:
         size = f"{done / 1e6:.0f}" + (f" of {total / 1e6:.0f}" if total else "")
         self.progress(f"Downloading {name}", done / total if total else 0, f"{size} MB")

@@ -159,7 +159,7 @@ def _outcomes(
     settings = plan.settings
     if ray and device not in ("auto", "cpu", "cuda"):
         raise UsageError("Ray assigns the devices: with --ray, --device is auto, cpu or cuda.")
-    here, *others = ["cpu"] if ray else map(str, choose_devices(device))
+    here, *others = ["cpu"] if ray else map(str, choose_devices(device, report))
     # With Ray, loading here first finds a wrong model once, instead of once for each picture.
     trial = replace(settings, loading={**settings.loading, "precision": "fp32", "max_memory": None})
     first = Processor.load(trial if ray else settings, here, report)

@@ -27,25 +27,28 @@ def download(result: Tensor) -> Tensor:
 
 
 class _ExactConvolutions:
-    """cuDNN's switch for TF32 is global, and several GPUs' threads come and go in any order."""
+    """cuDNN's switch for TF32 is global, and several GPUs' threads come and go in any order.
+
+    Its older form, `allow_tf32`, raises once a caller has used this one.
+    """
 
     def __init__(self) -> None:
-        self._lock, self._users, self._before = threading.Lock(), 0, True
+        self._lock, self._users, self._before = threading.Lock(), 0, "none"
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._before = torch.backends.cudnn.allow_tf32
+                self._before = torch.backends.cudnn.conv.fp32_precision
             self._users += 1
-            torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cudnn.conv.fp32_precision = "ieee"
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    torch.backends.cudnn.allow_tf32 = self._before
+                    torch.backends.cudnn.conv.fp32_precision = self._before
 
 
 exact_convolutions = _ExactConvolutions()

@@ -1,14 +1,12 @@
 """What every network promises to the engine, the tiler and the trainer."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.masks.classes import Classes
-
-Weights = TypeVar("Weights")
 
 
 class Network(nn.Module):
@@ -18,7 +16,7 @@ class Network(nn.Module):
     out_channels = 3
     multiple = 8  # sides are padded to a multiple of this
     alignment = 8  # tiles that start at a multiple of this are downsampled like the whole picture
-    bytes_per_pixel = 4000  # peak working memory in float32, with the map cut into cells
+    bytes_per_pixel = 4000  # peak working memory in float32 with the CPU kernels
     tile = 1024  # the largest tile that pays on a CPU
     overlap = 32
     classes: Classes = ()  # a network that has classes gives logits, not a picture
@@ -56,7 +54,7 @@ class Network(nn.Module):
         return output.clamp(0, 1)
 
     def prepare(self, image: Tensor) -> Tensor:
-        x = pad_to_multiple(image, self.multiple).to(next(self.parameters()).dtype)
+        x = pad_to_multiple(image, self.multiple).to(next(self.parameters(), image).dtype)
         return x.contiguous(memory_format=torch.channels_last)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -100,29 +98,6 @@ class SegmentationNetwork(Network):
 
 class Block(nn.Module):
     """A repeated unit of a network. Progress within a tile is counted in these."""
-
-
-class Folding(nn.Module, Generic[Weights]):
-    """A layer that stores its parameters as they are published and computes with rearranged ones.
-
-    `fold` is differentiable and runs on every call, until `freeze` keeps its result.
-    """
-
-    frozen: Any = None
-
-    def fold(self) -> Weights:
-        raise NotImplementedError
-
-    def folded(self) -> Weights:
-        return self.fold() if self.frozen is None else self.frozen
-
-
-def freeze(network: nn.Module) -> None:
-    """Ready a network for inference only. Its device and dtype must not change afterwards."""
-    network.eval().requires_grad_(False)
-    for module in network.modules():
-        if isinstance(module, Folding):
-            module.frozen = module.fold()
 
 
 def pad_to_multiple(x: Tensor, multiple: int) -> Tensor:

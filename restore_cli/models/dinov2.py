@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from restore_cli.models.base import Network
+from restore_cli.models.layers.vit import ViT, normalised
 from restore_cli.models.shapes import Shapes
-from restore_cli.models.vit import ViT, normalised
 
 PATCH = 14
 STRIDE = 16

@@ -1,108 +1,70 @@
 """MB-TaylorFormer (Qiu et al., 2023): Restormer's U-Net with several branches in each stage."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli.models.base import Folding
-from restore_cli.models.blocks import (
-    GlobalAttention,
-    TransformerBlock,
+from restore_cli.models.layers.convolution import (
     conv,
     depthwise,
-    mix_channels,
-    summable,
+    named,
 )
-from restore_cli.models.cells import Cell, map_cells
-from restore_cli.models.deformable import deformable_depthwise
+from restore_cli.models.layers.deformable import deformable_depthwise
 from restore_cli.models.layers.layout import to_bchw, to_bhwc, to_tokens
-from restore_cli.models.products import gram, pointwise
-from restore_cli.models.restormer import LEVELS, Local, UNet, holding
+from restore_cli.models.layers.transformer import (
+    ConvAttention,
+    TransformerBlock,
+)
+from restore_cli.models.layers.unet import LEVELS, UNet
 from restore_cli.models.shapes import Shapes, count
 
 GATE_SIZES = {1: [3], 2: [3, 3], 4: [3, 3, 5, 5], 8: [3, 3, 5, 5, 5, 7, 7, 7]}
 GUARD = 1e-6
 
 
-class Gate(Folding[tuple[Tensor, Tensor, Tensor, Tensor]]):
-    """MSAR: one number per head and pixel, from a convolution over the head's q and k.
-
-    Convolutions with one output per group are slow. This is the same sum, as two depthwise
-    convolutions and a 1x1 that adds up each head's channels.
-    """
+class Gate(nn.Module):
+    """MSAR: one number per head and pixel, from a convolution over the head's q and k."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.size = max(GATE_SIZES[heads])
+        self.groups = Counter(GATE_SIZES[heads])
         self.conv_list = nn.ModuleList(
-            nn.Conv2d(2 * width // heads * group, group, size, groups=group)
-            for size, group in Counter(GATE_SIZES[heads]).items()
+            nn.Conv2d(2 * width // heads * group, group, size, padding=size // 2, groups=group)
+            for size, group in self.groups.items()
         )
-
-    def fold(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        layers: list[Any] = list(self.conv_list)
-        kernels = torch.cat(
-            [F.pad(c.weight, [(self.size - c.kernel_size[0]) // 2] * 4) for c in layers]
-        )
-        on_q, on_k = (half.flatten(0, 1)[:, None] for half in kernels.chunk(2, 1))
-        members = (
-            torch.eye(len(kernels)).to(kernels).repeat_interleave(len(on_q) // len(kernels), 1)
-        )
-        return on_q, on_k, members, torch.cat([c.bias for c in layers])
 
     def forward(self, q: Tensor, k: Tensor) -> Tensor:
-        """(B, C, H, W) twice -> (B, H, W, heads)"""
-        on_q, on_k, members, bias = self.folded()
-        total = F.conv2d(q, on_q, padding=self.size // 2, groups=len(on_q))
-        total += F.conv2d(k, on_k, padding=self.size // 2, groups=len(on_k))
-        return F.linear(to_bhwc(total), members, bias).sigmoid()
+        """(B, H, W, heads, C) twice -> (B, H, W, heads, 1)"""
+        groups = torch.cat([q, k], -1).split(list(self.groups.values()), 3)
+        logits = [
+            to_bhwc(layer(to_bchw(group.flatten(3).contiguous())))
+            for layer, group in zip(self.conv_list, groups, strict=True)
+        ]
+        return torch.cat(logits, 3).sigmoid()[..., None]
 
 
-class TaylorAttention(GlobalAttention):
+class TaylorAttention(ConvAttention):
     """Softmax attention to first order: (sum v + q . sum k v) / (N + q . sum k)."""
 
     def __init__(self, width: int, heads: int, qk_norm: float) -> None:
         super().__init__(width, heads)
         self.qk_norm = qk_norm
         self.refine_att = Gate(width, heads)
-        self.halo = 1 + self.refine_att.size // 2
 
-    def scaled(self, x: Tensor) -> Tensor:
-        heads = to_bhwc(x).unflatten(-1, (self.heads, -1))
-        norm = torch.linalg.vector_norm(heads, dim=-1, keepdim=True)
-        factors = (norm[..., 0] / self.qk_norm + GUARD).reciprocal()
-        return self.times(x, to_bchw(factors.clamp_max(torch.finfo(x.dtype).max)))
-
-    def times(self, x: Tensor, factors: Tensor) -> Tensor:
-        """Each head by its own factor. A 1x1 repeats those faster than broadcasting does."""
-        return pointwise(factors, self.refine_att.folded()[2].T[..., None, None]).mul_(x)
-
-    def scan(self, cell: Cell, x: Tensor) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        to_q, to_k, to_v = self.folded()
-        q, k = self.scaled(to_q(x)), self.scaled(to_k(x))
-        gate = to_bchw(self.refine_att(q, k))
-        k, v = (summable(to_tokens(cell.trim(part))) for part in (k, to_v(x)))
-        pixels = torch.full((), k.shape[1], device=k.device)
-        return (q, gate), (gram(v, k), k.sum(1), v.sum(1), pixels)
-
-    def mixer(self, *sums: Tensor) -> Callable[..., Tensor]:
-        *totals, pixels = sums
-        vk, k_mean, v_mean = (total / pixels for total in totals)
-        members = self.refine_att.folded()[2]
-        gain = members.float().T @ self.temperature.float().view(-1, 1)
-        numerator = (vk * (members.T @ members) * gain).to(members.dtype)
-        offset = (v_mean * gain.T).to(members.dtype)
-        denominator = (k_mean[:, None] * members).to(members.dtype)
-
-        def attend(q: Tensor, gate: Tensor) -> Tensor:
-            scale = gate / (mix_channels(q, denominator) + 1)
-            return self.project_out(self.times(mix_channels(q, numerator, offset), scale))
-
-        return attend
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        dtype, pixels = v.dtype, v.shape[2] * v.shape[3]
+        # In float32, since the guard and the sums over all pixels lie outside fp16's range.
+        q, k, v = (to_bhwc(x).unflatten(3, (self.heads, -1)).float() for x in (q, k, v))
+        q, k = (x / (x.norm(dim=-1, keepdim=True) / self.qk_norm + GUARD) for x in (q, k))
+        kv = torch.einsum("byxhk,byxhv->bhkv", k, v)
+        numerator = v.sum((1, 2), keepdim=True) + torch.einsum("byxhk,bhkv->byxhv", q, kv)
+        denominator = pixels + (q * k.sum((1, 2), keepdim=True)).sum(-1, keepdim=True)
+        gain = self.temperature[:, 0] * self.refine_att(q.to(dtype), k.to(dtype))
+        return (numerator * (gain / denominator)).flatten(3).to(dtype)
 
 
 class DeformableEmbedding(nn.Module):
@@ -114,11 +76,8 @@ class DeformableEmbedding(nn.Module):
         self.pwconv = conv(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        def embed(x: Tensor) -> Tensor:
-            x = deformable_depthwise(x, self.offset_generator(x), self.dcn.weight, self.limit)
-            return F.hardswish(self.pwconv(x))
-
-        return map_cells(embed, x, halo=self.limit + 1, side=128)
+        x = deformable_depthwise(x, self.offset_generator(x), self.dcn.weight, self.limit)
+        return F.hardswish(self.pwconv(x))
 
 
 class Fusion(nn.Module):
@@ -134,13 +93,10 @@ class Fusion(nn.Module):
         means = [to_tokens(branch).mean(1, dtype=torch.float32) for branch in branches]
         summary = self.conv_du(torch.stack(means).sum(0).to(x.dtype)[..., None, None])
         weights = torch.stack([fc(summary) for fc in self.fcs]).softmax(0)
-
-        def add(x: Tensor, *branches: Tensor) -> Tensor:
-            for branch, weight in zip(branches, weights, strict=True):
-                x = x.addcmul(branch, weight)
-            return x
-
-        return map_cells(add, x, *branches)
+        x = x.addcmul(branches[0], weights[0])
+        for branch, weight in zip(branches[1:], weights[1:], strict=True):
+            x.addcmul_(branch, weight)
+        return x
 
 
 class MBTaylorFormer(UNet):
@@ -165,22 +121,28 @@ class MBTaylorFormer(UNet):
 
             embeddings, stacks = nn.ModuleList(), nn.ModuleList()
             for _ in range(branches[index]):
-                embeddings.append(holding(patch_conv=DeformableEmbedding(width, offset_limit)))
+                embeddings.append(named(patch_conv=DeformableEmbedding(width, offset_limit)))
                 blocks = nn.Sequential(*(block() for _ in range(depths[index])))
-                stacks.append(holding(MHCA_layers=blocks))
-            self.add_module(f"patch_embed_{name}", holding(patch_embeds=embeddings))
-            self.add_module(name, holding(mhca_blks=stacks, aggregate=Fusion(width, len(stacks))))
+                stacks.append(named(MHCA_layers=blocks))
+            self.add_module(f"patch_embed_{name}", nn.ModuleDict({"patch_embeds": embeddings}))
+            self.add_module(
+                name, nn.ModuleDict({"mhca_blks": stacks, "aggregate": Fusion(width, len(stacks))})
+            )
 
-        def resampler(inputs: int, outputs: int) -> nn.Module:
-            return holding(body=Local(depthwise(inputs), conv(inputs, outputs)))
+        def resampler(inputs: int, outputs: int, shuffle: nn.Module) -> nn.Module:
+            return named(body=nn.Sequential(depthwise(inputs), conv(inputs, outputs), shuffle))
 
-        self.patch_embed = holding(proj=conv(3, widths[0], 3))
+        self.patch_embed = named(proj=conv(3, widths[0], 3))
         for index, name in enumerate(LEVELS):
             add_stage(name, index, widths[index])
         for index, level in enumerate((1, 2, 3)):
             here, below = widths[index : index + 2]
-            self.add_module(f"down{level}_{level + 1}", resampler(here, below // 4))
-            self.add_module(f"up{level + 1}_{level}", resampler(below, here * 4))
+            self.add_module(
+                f"down{level}_{level + 1}", resampler(here, below // 4, nn.PixelUnshuffle(2))
+            )
+            self.add_module(
+                f"up{level + 1}_{level}", resampler(below, here * 4, nn.PixelShuffle(2))
+            )
             if level > 1:
                 self.add_module(f"reduce_chan_level{level}", nn.Sequential(conv(2 * here, here)))
             add_stage(f"decoder_level{level}", index, here if level > 1 else 2 * here)
@@ -190,8 +152,8 @@ class MBTaylorFormer(UNet):
     def stage(self, name: str, x: Tensor) -> Tensor:
         embedded, branches = x, []
         for branch in range(len(list(self.get_submodule(f"{name}.mhca_blks").children()))):
-            embedded = self.layer(f"patch_embed_{name}.patch_embeds.{branch}.patch_conv", embedded)
-            branches.append(self.layer(f"{name}.mhca_blks.{branch}.MHCA_layers", embedded))
+            embedded = self.layer(f"patch_embed_{name}.patch_embeds.{branch}", embedded)
+            branches.append(self.layer(f"{name}.mhca_blks.{branch}", embedded))
         return self.get_submodule(f"{name}.aggregate")(x, branches)
 
 

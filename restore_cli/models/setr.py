@@ -15,15 +15,17 @@ from torch.nn import functional as F
 
 from restore_cli.masks import classes as class_lists
 from restore_cli.models.base import Framing, SegmentationNetwork
-from restore_cli.models.blocks import conv
-from restore_cli.models.cells import map_cells
+from restore_cli.models.layers.convolution import (
+    conv,
+    enlarged,
+    named,
+)
 from restore_cli.models.layers.layout import to_bchw
+from restore_cli.models.layers.vit import ViT, layer_norm, normalised
 from restore_cli.models.shapes import Shapes
-from restore_cli.models.vit import ViT, layer_norm, normalised
 
 PATCH = 16
 CHANNELS = 256
-CELL_SIDE = 128
 DATA_SETS = {
     150: ("ade20k", Framing(short=512, long=2048, window=512, stride=341)),
     19: ("cityscapes", Framing(short=1025, long=2049, window=768, stride=512)),
@@ -33,18 +35,9 @@ DATA_SETS = {
 Decoder = Literal["naive", "pup", "mla"]
 
 
-def enlarged(x: Tensor, factor: int, *, corners: bool = False) -> Tensor:
-    return F.interpolate(x, scale_factor=factor, mode="bilinear", align_corners=corners)
-
-
-class ConvNormRelu(nn.Module):
-    def __init__(self, inputs: int, outputs: int, size: int, *, bias: bool = False) -> None:
-        super().__init__()
-        self.conv, self.bn = conv(inputs, outputs, size, bias=bias), nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        halo = self.conv.kernel_size[0] // 2
-        return map_cells(lambda x: self.bn(self.conv(x)).relu_(), x, halo=halo, side=CELL_SIDE)
+def conv_norm_relu(inputs: int, outputs: int, size: int, *, bias: bool = False) -> nn.Module:
+    layer = conv(inputs, outputs, size, bias=bias)
+    return named(conv=layer, bn=nn.BatchNorm2d(outputs), relu=nn.ReLU(inplace=True))
 
 
 class Progressive(nn.Module):
@@ -55,7 +48,7 @@ class Progressive(nn.Module):
         super().__init__()
         self.norm = layer_norm(width)
         self.stages = nn.ModuleList(
-            ConvNormRelu(inputs, CHANNELS, 1 if naive else 3, bias=authors)
+            conv_norm_relu(inputs, CHANNELS, 1 if naive else 3, bias=authors)
             for inputs in ([width] if naive else [width, *[CHANNELS] * 3])
         )
         self.classifier = conv(CHANNELS, classes, bias=True)
@@ -75,10 +68,10 @@ class Aggregating(nn.Module):
         super().__init__()
         self.authors, half = authors, CHANNELS // 2
         self.norms = nn.ModuleList(layer_norm(width) for _ in range(4))
-        self.narrowing = nn.ModuleList(ConvNormRelu(width, CHANNELS, 1) for _ in range(4))
+        self.narrowing = nn.ModuleList(conv_norm_relu(width, CHANNELS, 1) for _ in range(4))
         widths = ((CHANNELS, CHANNELS), (CHANNELS, half), (half, half))
         self.streams = nn.ModuleList(
-            nn.Sequential(*(ConvNormRelu(*pair, 3) for pair in widths)) for _ in range(4)
+            nn.Sequential(*(conv_norm_relu(*pair, 3) for pair in widths)) for _ in range(4)
         )
         self.classifier = conv(4 * half, classes, 3 if authors else 1, bias=True)
 
@@ -90,7 +83,7 @@ class Aggregating(nn.Module):
         if not self.authors:
             return enlarged(self.classifier(torch.cat(streams, 1)).float(), 4)
         x = enlarged(torch.cat(streams[::-1], 1), 4, corners=True)
-        return map_cells(self.classifier, x, halo=1, side=CELL_SIDE).float()
+        return self.classifier(x).float()
 
 
 class Setr(SegmentationNetwork):

@@ -1,27 +1,26 @@
 """Uformer (Wang et al., 2022), for rectangles as well as squares."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from restore_cli.models.base import Block, Folding, Network
-from restore_cli.models.blocks import conv, depthwise
-from restore_cli.models.cells import is_split, map_cells
+from restore_cli.models.base import Block, Network
+from restore_cli.models.layers.convolution import (
+    conv,
+    depthwise,
+    named,
+)
 from restore_cli.models.layers.layout import to_bchw, to_bhwc
-from restore_cli.models.products import Linear, linear, short_attention
-from restore_cli.models.restormer import holding
 from restore_cli.models.shapes import Shapes, count
-from restore_cli.system import workers
 
 WINDOW = 8
 TOKENS = WINDOW * WINDOW
 MASKED = -100.0
-VALUES_AT_ONCE = 1 << 18  # of a group of windows, so that its q, k, v and logits stay in cache
 STAGES = (
     *(f"encoderlayer_{i}" for i in range(4)),
     "conv",
@@ -29,42 +28,18 @@ STAGES = (
 )
 
 
-@lru_cache(32)
-def window_groups(
-    height: int, width: int, shift: int, device: torch.device
-) -> list[tuple[Tensor, Tensor | None]]:
-    """The windows as (windows, 64) pixel numbers, grouped by the (64, 64) mask that they need.
-
-    Gathering by these numbers does the roll and the cutting into windows in one copy. Only the
-    last row and column of shifted windows wrap around the picture, so only they are masked.
-    """
-    with torch.inference_mode(False):
-        pixels = torch.arange(height * width, device=device).view(height, width)
-        rolled = pixels.roll((-shift, -shift), (0, 1))
-        windows = rearrange(rolled, "(h y) (w x) -> h w (y x)", y=WINDOW, x=WINDOW)
-        if not shift:
-            return [(windows.flatten(0, 1), None)]
-        wraps = torch.arange(WINDOW, device=device) >= WINDOW - shift
-        rows, columns = (
-            (side[:, None] != side) * MASKED
-            for side in (wraps.repeat_interleave(WINDOW), wraps.repeat(WINDOW))
-        )
-        groups = [
-            (windows[:-1, :-1], None),
-            (windows[-1:, :-1], rows),
-            (windows[:-1, -1:], columns),
-            (windows[-1:, -1:], torch.minimum(rows, columns)),
-        ]
-        return [(group.reshape(-1, TOKENS), mask) for group, mask in groups if group.numel()]
+def shift_masks(shift: int, device: torch.device) -> Tensor:
+    """(2, 2, 64, 64): what is added to a window's logits, by whether it is in the last row and
+    in the last column. Only there do shifted windows wrap around the picture."""
+    wraps = torch.arange(WINDOW, device=device) >= WINDOW - shift
+    rows, columns = (
+        side[:, None] != side for side in (wraps.repeat_interleave(WINDOW), wraps.repeat(WINDOW))
+    )
+    apart = torch.stack([torch.zeros_like(rows), columns, rows, rows | columns])
+    return apart.unflatten(0, (2, 2)) * MASKED
 
 
-class AttentionWeights(NamedTuple):
-    qkv: Tensor
-    qkv_bias: Tensor
-    position_bias: Tensor
-
-
-class WindowAttention(Folding[AttentionWeights]):
+class WindowAttention(nn.Module):
     relative_position_index: Tensor
 
     def __init__(self, width: int, heads: int) -> None:
@@ -74,40 +49,35 @@ class WindowAttention(Folding[AttentionWeights]):
         line = torch.arange(WINDOW, device="cpu")
         place = (line[:, None] * (2 * WINDOW - 1) + line).flatten()
         self.register_buffer("relative_position_index", place[:, None] - place + place[-1])
-        self.qkv = holding(to_q=Linear(width, width), to_kv=Linear(width, 2 * width))
-        self.proj = Linear(width, width)
-
-    def fold(self) -> AttentionWeights:
-        layers: list[Any] = list(self.qkv.values())
-        bias = self.relative_position_bias_table[self.relative_position_index]
-        return AttentionWeights(
-            torch.cat([layer.weight for layer in layers]),
-            torch.cat([layer.bias for layer in layers]),
-            bias.permute(2, 0, 1)[None].contiguous(),
+        self.qkv = nn.ModuleDict(
+            {"to_q": nn.Linear(width, width), "to_kv": nn.Linear(width, 2 * width)}
         )
+        self.proj = nn.Linear(width, width)
+
+    def position_bias(self) -> Tensor:
+        """(heads, 64, 64)"""
+        table = self.relative_position_bias_table
+        return table[self.relative_position_index].permute(2, 0, 1).contiguous()
 
     def forward(self, windows: Tensor, mask: Tensor | None) -> Tensor:
-        """(B, windows, 64, C) -> the same"""
-        weight, bias, position_bias = self.folded()
-        qkv = linear(windows, weight, bias)
-        qkv = qkv.flatten(0, 1).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        if mask is not None:
-            position_bias = position_bias + mask.to(qkv.dtype)
-        mixed = short_attention(qkv, position_bias)
-        return self.proj(mixed.transpose(1, 2).reshape(windows.shape))
+        """(windows, 64, C) -> the same, with a (windows, 1, 64, 64) mask."""
+        parts = self.qkv["to_q"](windows), *self.qkv["to_kv"](windows).chunk(2, -1)
+        q, k, v = (rearrange(x, "w n (h c) -> w h n c", h=self.heads) for x in parts)
+        bias = self.position_bias()[None] if mask is None else self.position_bias() + mask
+        mixed = F.scaled_dot_product_attention(q, k, v, bias.to(q.dtype))
+        return self.proj(rearrange(mixed, "w h n c -> w n (h c)"))
 
 
 class LeFF(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.linear1 = nn.Sequential(Linear(width, hidden))
+        self.linear1 = nn.Sequential(nn.Linear(width, hidden), nn.GELU())
         self.dwconv = nn.Sequential(depthwise(hidden, bias=True))
-        self.linear2 = nn.Sequential(Linear(hidden, width))
+        self.linear2 = nn.Sequential(nn.Linear(hidden, width))
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, H, W, C) -> the same"""
-        hidden = self.dwconv(to_bchw(self.linear1[0](x, gelu=True)))
-        return self.linear2(F.gelu(to_bhwc(hidden)))
+        return self.linear2(F.gelu(to_bhwc(self.dwconv(to_bchw(self.linear1(x))))))
 
 
 class WindowBlock(Block):
@@ -123,33 +93,22 @@ class WindowBlock(Block):
         self.mlp = LeFF(width, hidden)
 
     def forward(self, x: Tensor) -> Tensor:
-        return map_cells(self.feed_forward, self.attend(x), halo=1)
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        return to_bchw(self.mlp(self.norm2(to_bhwc(x)))).add_(x)
+        x = to_bhwc(x)
+        x = x + self.attend(self.norm1(x))
+        return to_bchw(x + self.mlp(self.norm2(x)))
 
     def attend(self, x: Tensor) -> Tensor:
-        batch, channels, height, width = x.shape
-        table = to_bhwc(x).reshape(-1, channels)
-        result = torch.empty_like(table)
-        images = torch.arange(batch, device=x.device)[:, None, None] * (height * width)
-
-        def one(group: tuple[Tensor, Tensor | None]) -> None:
-            rows = (images + group[0]).flatten()
-            windows = table.index_select(0, rows).view(batch, -1, TOKENS, channels)
-            normed = self.norm1(windows)
-            if self.modulator is not None:
-                normed += self.modulator["weight"]
-            result.index_put_((rows,), self.attn(normed, group[1]).add_(windows).view(-1, channels))
-
-        groups = window_groups(height, width, self.shift, x.device)
-        if is_split(x):
-            size = max(1, VALUES_AT_ONCE // (batch * TOKENS * channels))
-            workers.run(one, [(part, mask) for group, mask in groups for part in group.split(size)])
-        else:
-            for group in groups:
-                one(group)
-        return to_bchw(result.view(batch, height, width, channels))
+        grid, mask = {"y": x.shape[1] // WINDOW, "x": x.shape[2] // WINDOW, "i": WINDOW}, None
+        if self.shift:
+            x = x.roll((-self.shift, -self.shift), (1, 2))
+            rows, columns = (torch.arange(1, grid[n] + 1, device=x.device) // grid[n] for n in "yx")
+            mask = shift_masks(self.shift, x.device)[rows[:, None], columns].to(x.dtype)
+            mask = mask.view(-1, 1, TOKENS, TOKENS).repeat(len(x), 1, 1, 1)
+        windows = rearrange(x, "b (y i) (x j) c -> (b y x) (i j) c", **grid)
+        if self.modulator is not None:
+            windows = windows + self.modulator["weight"]
+        x = rearrange(self.attn(windows, mask), "(b y x) (i j) c -> b (y i) (x j) c", **grid)
+        return x.roll((self.shift, self.shift), (1, 2)) if self.shift else x
 
 
 class Uformer(Network):
@@ -173,10 +132,10 @@ class Uformer(Network):
         super().__init__()
         self.in_channels = self.out_channels = channels
         local = partial(conv, size=3, bias=True)
-        self.input_proj = holding(
+        self.input_proj = named(
             proj=nn.Sequential(local(channels, width), nn.LeakyReLU(0.01, True))
         )
-        self.output_proj = holding(proj=nn.Sequential(local(2 * width, channels)))
+        self.output_proj = named(proj=nn.Sequential(local(2 * width, channels)))
         for index, name in enumerate(STAGES):
             level, decodes = min(index, 8 - index), index > 4
             here = width << (level + decodes)
@@ -191,24 +150,24 @@ class Uformer(Network):
                 )
                 for block in range(depths[index])
             )
-            self.add_module(name, holding(blocks=nn.Sequential(*blocks)))
+            self.add_module(name, named(blocks=nn.Sequential(*blocks)))
         for step in range(4):
             down = nn.Conv2d(width << step, 2 * width << step, 4, stride=2, padding=1)
             up = nn.ConvTranspose2d(width << min(4, 5 - step), width << 3 - step, 2, stride=2)
-            self.add_module(f"dowsample_{step}", holding(conv=nn.Sequential(down)))
-            self.add_module(f"upsample_{step}", holding(deconv=nn.Sequential(up)))
+            self.add_module(f"dowsample_{step}", named(conv=nn.Sequential(down)))
+            self.add_module(f"upsample_{step}", named(deconv=nn.Sequential(up)))
 
     def residual(self, x: Tensor) -> Tensor:
         layer = self.get_submodule
-        x, skips = map_cells(layer("input_proj.proj"), x, halo=1), []
+        x, skips = layer("input_proj")(x), []
         for step in range(4):
-            skips.append(layer(f"encoderlayer_{step}.blocks")(x))
-            x = map_cells(layer(f"dowsample_{step}.conv"), skips[-1], halo=2, scale=0.5)
-        x = layer("conv.blocks")(x)
+            skips.append(layer(f"encoderlayer_{step}")(x))
+            x = layer(f"dowsample_{step}")(skips[-1])
+        x = layer("conv")(x)
         for step in range(4):
-            x = map_cells(layer(f"upsample_{step}.deconv"), x, scale=2)
-            x = layer(f"decoderlayer_{step}.blocks")(torch.cat([x, skips.pop()], 1))
-        return map_cells(layer("output_proj.proj"), x, halo=1)
+            x = torch.cat([layer(f"upsample_{step}")(x), skips.pop()], 1)
+            x = layer(f"decoderlayer_{step}")(x)
+        return layer("output_proj")(x)
 
 
 build = Uformer

@@ -44,14 +44,49 @@ def share() -> int:
     return _context.share or count()
 
 
+def is_inside() -> bool:
+    return _context.share > 0
+
+
+def check_stop() -> None:
+    """For long work between two calls of `run`."""
+    if any(event.is_set() for event in _context.stops):
+        raise CancelledError
+
+
+def _use_threads(number: int) -> None:
+    torch.get_num_threads()  # a thread's first call would undo the setting below
+    torch.set_num_threads(number)
+
+
+@cache
+def _threaded() -> ThreadPoolExecutor:
+    pool = ThreadPoolExecutor(1, thread_name_prefix="restore-threaded")
+    pool.submit(_use_threads, count())
+    return pool
+
+
+def run_threaded(function: Callable[[], Result]) -> Result:
+    """For work that cannot be cut into pieces: on torch's own threads, if cores would be idle."""
+    if not is_inside() or share() == 1:
+        return function()
+    stops, inference = _context.stops, torch.is_inference_mode_enabled()
+
+    def call() -> Result:
+        _context.stops = stops
+        with torch.inference_mode(inference):
+            return function()
+
+    return _threaded().submit(call).result()
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
     callers_threads, size = torch.get_num_threads(), count()
     together = threading.Barrier(size)
 
     def become_single_threaded(_: int) -> None:
-        torch.get_num_threads()  # a thread's first call would undo the setting below
-        torch.set_num_threads(1)
+        _use_threads(1)
         together.wait()
 
     pool = ThreadPoolExecutor(size, thread_name_prefix="restore-worker")
@@ -62,6 +97,7 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_threaded.cache_clear)
 
 
 @contextmanager
@@ -114,7 +150,7 @@ def run(
         finally:
             _context.share, _context.stops = outer
 
-    inside = _context.share > 0
+    inside = is_inside()
     # A cancelled helper stays in the pool's queue until a worker is free, which may be minutes
     # later. It must not keep this call's tensors alive until then.
     work = weakref.ref(drain)
@@ -123,7 +159,8 @@ def run(
         if inside:
             drain()
             helpers = [helper for helper in helpers if not helper.cancel()]
-        wait(helpers)
+        while wait(helpers, timeout=0.2).not_done:  # on Windows an endless wait ignores Ctrl-C
+            pass
     finally:
         stop.set()
     if errors:

@@ -36,7 +36,7 @@ def prepare(
     offline: bool = False,
 ) -> Trainer:
     """A trainer that continues where an earlier run with this output stopped, if one did."""
-    task, where = tasks.find(recipe.task), choose_device(device)
+    task, where = tasks.find(recipe.task), choose_device(device, listener)
     if output.suffix != ".safetensors":
         raise UsageError(f"The output {output} must end in .safetensors.")
     resume = not overwrite and state.path_of(output).exists()

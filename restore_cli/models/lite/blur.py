@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.models.base import Network, pad_to_multiple
-from restore_cli.models.cells import each
+from restore_cli.models.layers.rows import RowByRow
 from restore_cli.models.lite.unet import Lite
 
 WINDOW, HOP = 128, 64
@@ -71,7 +71,7 @@ def first_filters() -> Tensor:
 
 
 class AngleBlock(nn.Module):
-    """Treats all directions alike: each hears from those near it, the one across it, and all."""
+    """Treats all directions alike: each sees those near it, the one across it, and all."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -81,8 +81,8 @@ class AngleBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         own = self.norm(x)
         others = [own.roll(shift, 1) for shift in (-3, -1, 1, 3, ANGLES // 2)]
-        heard = torch.cat([own, *others, own.mean(1, keepdim=True).expand_as(own)], 2)
-        return x + self.second(F.gelu(self.first(heard)))
+        context = torch.cat([own, *others, own.mean(1, keepdim=True).expand_as(own)], 2)
+        return x + self.second(F.gelu(self.first(context)))
 
 
 class LiteBlur(Network):
@@ -101,6 +101,7 @@ class LiteBlur(Network):
         )
         with torch.device("cpu"):
             self.filters = nn.Parameter(first_filters())
+        self.by_row = RowByRow()
         self.body = Lite(**config, inputs=6)
 
     def draft(self, image: Tensor) -> Tensor:
@@ -125,7 +126,7 @@ class LiteBlur(Network):
             grey = windows[:, :, row, :, inner, inner].mean(1).flatten(0, 1)
             return self.reader(evidence(grey).to(x.dtype)).float().view(len(x), columns, -1)
 
-        votes = _shared(torch.stack(each(read, range(rows), like=x), 1))
+        votes = _shared(torch.stack(self.by_row(read, rows), 1))
         chances = votes.softmax(-1).unflatten(-1, (ANGLES, -1))
         taps = chances @ self.filters.float()
 
@@ -134,7 +135,7 @@ class LiteBlur(Network):
             change = torch.fft.irfft2(torch.fft.rfft2(windows[:, :, row]) * gain)
             return _feathered(change[..., inner, inner])
 
-        strips = torch.stack(each(filtered, range(rows), like=x), 2)
+        strips = torch.stack(self.by_row(filtered, rows), 2)
         return _feathered(strips.mT).mT[..., :height, :width]
 
 

@@ -69,10 +69,9 @@ class LiteHaze(Network):
         return (self._maps(cues) + self._maps(cues.flip(3)).flip(3)) / 2  # a second opinion
 
     def forward(self, image: Tensor) -> Tensor:
-        # MPS pools only by whole factors.
-        factors = [-(-side // self.thumbnail_side) for side in image.shape[-2:]]
-        whole = F.interpolate(image, [n * self.thumbnail_side for n in factors], mode="bilinear")
-        maps = self.estimate_scene(F.avg_pool2d(whole, factors))
+        poolable = image.cpu() if image.is_mps else image  # MPS pools only by whole factors
+        thumbnail = F.adaptive_avg_pool2d(poolable, self.thumbnail_side)
+        maps = self.estimate_scene(thumbnail.to(image.device))
         return self.restore_pixels(image, F.interpolate(maps, image.shape[-2:], mode="bilinear"))
 
     def _maps(self, given: Tensor) -> Tensor:

@@ -14,15 +14,15 @@ from torch.nn import functional as F
 
 from restore_cli.masks.classes import Class
 from restore_cli.models.base import Framing, Network, SegmentationNetwork
-from restore_cli.models.blocks import conv
-from restore_cli.models.cells import map_cells
-from restore_cli.models.dinov2 import STRIDE
-from restore_cli.models.lite.unet import ResidualBlock
-from restore_cli.models.setr import enlarged
+from restore_cli.models.layers.convolution import (
+    ResidualBlock,
+    conv,
+    enlarged,
+)
 
+STRIDE = 16  # of the encoder's features
 WIDTHS = (128, 64, 32, 16)  # at 1/16, 1/8, 1/4 and 1/2 of the picture's size
 EDGE_WIDTHS = (16, 32, 48)
-CELL_SIDE = 1024
 
 
 def fitted(image: Tensor) -> Tensor:
@@ -38,10 +38,8 @@ class Doubling(nn.Module):
         self.mix = conv(outputs + edges, outputs, 3, bias=True)
 
     def forward(self, x: Tensor, edges: Tensor) -> Tensor:
-        def mix(x: Tensor, edges: Tensor) -> Tensor:
-            return x + self.mix(torch.cat([x, edges], 1)).relu_()
-
-        return map_cells(mix, enlarged(self.narrow(x), 2), edges, halo=1, side=CELL_SIDE)
+        x = enlarged(self.narrow(x), 2)
+        return x + self.mix(torch.cat([x, edges], 1)).relu_()
 
 
 class LiteSegmenter(SegmentationNetwork):
@@ -78,7 +76,7 @@ class LiteSegmenter(SegmentationNetwork):
         edges = [self.prepare(4 * image - 2)]
         for stage in self.edges:
             edges.append(stage(edges[-1]))
-        maps = [map_cells(lambda x: self.context(self.gather(x)), features, halo=2, side=CELL_SIDE)]
+        maps = [self.context(self.gather(features))]
         for stage in self.up:
             maps.append(stage(maps[-1], edges.pop()))
         return (enlarged(self.coarse(maps[1]), 4) + self.fine(maps[-1])).float()

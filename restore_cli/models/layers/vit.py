@@ -1,23 +1,18 @@
 """The vision transformer of SETR and DINOv2."""
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from restore_cli.models.base import Block
-from restore_cli.models.cells import each, is_split
 from restore_cli.models.layers.layout import to_bchw, to_tokens
-from restore_cli.models.products import Linear, long_attention
-from restore_cli.system import workers
 
 HEAD_WIDTH = 64
-FEWEST_TOKENS = 96  # in one worker's piece; with fewer it would mostly be reading weights
-MOST_TOKENS = 1200
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 layer_norm = partial(nn.LayerNorm, eps=1e-6)
@@ -29,36 +24,23 @@ def normalised(image: Tensor) -> Tensor:
     return (image - mean) / deviation
 
 
-def _piece_count(length: int) -> int:
-    return max(min(workers.share(), length // FEWEST_TOKENS), math.ceil(length / MOST_TOKENS))
-
-
-class Layer(Block):
-    """Works on a sequence in pieces, one for each worker. The running sum stays in float32."""
+class ViTBlock(Block):
+    """The running sum stays in float32, whatever the weights' precision."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm1, self.norm2 = layer_norm(width), layer_norm(width)
-        self.qkv, self.proj = Linear(width, 3 * width), Linear(width, width)
-        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, pieces: Sequence[Tensor]) -> list[Tensor]:
+    def forward(self, x: Tensor) -> Tensor:
+        """(B, tokens, C) -> the same"""
         dtype = self.qkv.weight.dtype
-
-        def project(x: Tensor) -> Tensor:
-            """(3, B, heads, N, HEAD_WIDTH)"""
-            qkv = self.qkv(self.norm1(x.to(dtype)))
-            return qkv.unflatten(2, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-
-        projected = each(project, pieces, like=pieces[0])
-        keys, values = torch.cat([qkv[1:] for qkv in projected], 3)
-
-        def finish(index: int) -> Tensor:
-            heard = long_attention(projected[index][0], keys, values)
-            x = pieces[index] + self.proj(heard.transpose(1, 2).flatten(2))
-            return x.add_(self.fc2(self.fc1(self.norm2(x.to(dtype)), gelu=True)))
-
-        return each(finish, range(len(pieces)), like=pieces[0])
+        qkv = self.qkv(self.norm1(x.to(dtype)))
+        q, k, v = rearrange(qkv, "b n (three h c) -> three b h n c", three=3, c=HEAD_WIDTH)
+        mixed = F.scaled_dot_product_attention(q, k, v)
+        x = x + self.proj(rearrange(mixed, "b h n c -> b n (h c)"))
+        return x + self.fc2(F.gelu(self.fc1(self.norm2(x.to(dtype)))))
 
 
 class ViT(nn.Module):
@@ -79,7 +61,7 @@ class ViT(nn.Module):
         self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
         self.pos_embed = nn.Parameter(torch.zeros(1, 1 + grid * grid, width))
         self.patch_embed = nn.Conv2d(3, width, patch, patch)
-        self.layers = nn.ModuleList(Layer(width) for _ in range(depth))
+        self.layers = nn.ModuleList(ViTBlock(width) for _ in range(depth))
 
     def forward(self, image: Tensor) -> list[Tensor]:
         """Normalised (B, 3, H, W) -> (B, rows, columns, width) after each quarter of the layers."""
@@ -89,12 +71,11 @@ class ViT(nn.Module):
         if self.class_token:
             first = self.cls_token.float() + self.pos_embed[:, :1]
             x = torch.cat([first.expand(len(x), -1, -1), x], 1)
-        pieces: Sequence[Tensor] = x.tensor_split(_piece_count(x.shape[1]) if is_split(x) else 1, 1)
         taps = []
         for number, layer in enumerate(self.layers, 1):
-            pieces = layer(pieces)
+            x = layer(x)
             if number % (len(self.layers) // 4) == 0:
-                grid = torch.cat(list(pieces), 1)[:, self.class_token :]
+                grid = x[:, self.class_token :]
                 taps.append(grid.unflatten(1, (rows, columns)).to(patches.dtype))
         return taps
 
