@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import decibels, noisy, photo, tiny, write
+from conftest import noisy, photo, tiny, write
 from markdown_it import MarkdownIt
 from scipy.io import savemat
 from skimage.metrics import structural_similarity
 
 from restore_cli.data import datasets
+from restore_cli.evaluation import metrics
 
 
 def pairs(folder="set", sides=("input", "target")):
@@ -127,10 +128,10 @@ def test_align_scores_at_the_best_shift(restore):
         write(f"out/{name}.png", np.roll(photo(), (-7, 13), (0, 1)))
     command = ["bench", "deblur", "set", "--restored", "out", "--json"]
     assert restore(*command).records[0]["mean"]["psnr"] < 15
-    mean = restore(*command, "--align").records[0]["mean"]
-    inner = np.s_[15:-15, 15:-15]
-    assert mean["psnr"] == 100
-    assert mean["input_psnr"] == pytest.approx(decibels(noisy(photo())[inner], photo()[inner]))
+    assert restore(*command, "--align").records[0]["mean"]["psnr"] == 100
+    ramp = np.tile(np.arange(64, dtype=np.float32) ** 2 / 4096, (64, 1))[..., None]
+    between = ramp[:, :-1] * 0.75 + ramp[:, 1:] * 0.25
+    assert metrics.psnr(*metrics.aligned(ramp[:, :-1], between, reach=4)) == 100
 
 
 def test_uformers_gopro_ssim_has_a_range_of_2(restore):

@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ import torch
 from conftest import TINY, tiny
 
 from restore_cli import CheckpointError
-from restore_cli.weights import checkpoint
+from restore_cli.masks import classes as class_lists
+from restore_cli.weights import catalog, checkpoint
 
 WRAPPINGS = {
     "bare": lambda state: state,
@@ -58,6 +60,25 @@ def test_a_stored_file_of_format_1_still_opens():
             network.attach_encoder(lambda image: image[:, :, ::16, ::16])
         assert torch.allclose(network(x).flatten()[::16], expected, atol=1e-4)
     assert len(list(folder.glob("*.safetensors"))) == 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("save", [torch.save, safetensors.torch.save_file])
+def test_a_loaded_file_is_not_left_mapped(save):
+    save(tiny("restormer").state_dict(), path := Path("w.bin").resolve())
+    for mapped in (False, True):
+        loaded = checkpoint.load(path, mapped=mapped)
+        assert (str(path) in Path("/proc/self/maps").read_text()) == mapped, loaded.arch
+
+
+def test_pascal_contexts_names_in_vocs_order_are_put_right():
+    ours = class_lists.published("pascal-context")
+    first = ["background", "aeroplane", "bicycle", "bird"]
+    names = first + [entry.name for entry in ours if entry.name not in first]
+    assert class_lists.renamed(ours, names) == ours
+    assert class_lists.renamed(ours, names[::-1])[0].name == names[-1]
+    entries = [entry for entry in catalog.entries() if "pascal-context" in entry.name]
+    assert [entry.config["classes"] for entry in entries] == [60] * 3
 
 
 def test_a_newer_format_is_refused():

@@ -11,14 +11,16 @@ from types import SimpleNamespace
 
 import gdown
 import pytest
+import requests
+import safetensors.torch
 import torch
 from conftest import spawn, tiny, write
 
 from restore_cli.weights import catalog, sources, store
 
 
-def saved(content):
-    torch.save(content, file := io.BytesIO())
+def saved(content, **options):
+    torch.save(content, file := io.BytesIO(), **options)
     return file.getvalue()
 
 
@@ -28,6 +30,10 @@ BODIES = {
     "html": b"<!DOCTYPE html><p>Sign in",
     "other": saved({"intro.weight": torch.ones(1)}),
     "altered": WEIGHTS[:-1] + b"!",
+    "safetensors": safetensors.torch.save({"a": torch.zeros(1000)}),
+    "legacy": saved({"a": torch.zeros(10_000)}, _use_new_zipfile_serialization=False),
+    "quota": b'<html>\n<p class="uc-error-subcaption">Too many users have viewed or downloaded '
+    b"this file recently. Please try accessing the file again later.</p>\n</html>",
 }
 
 
@@ -47,15 +53,24 @@ class Handler(BaseHTTPRequestHandler):
             return self.send_error(int(mode))
         body = BODIES.get(mode, WEIGHTS)
         start = int((self.headers["Range"] or "bytes=0-")[6:].split("-")[0])
+        if "/half/" in self.path:  # and no length
+            self.send_response(200), self.end_headers()
+            return self.wfile.write(body[: len(body) // 2] if send_body else b"")
+        start = 0 if mode == "no-range" else start
+        is_cut = (mode == "cut" and not start) or (
+            mode == "no-range" and len(self.server.gets) == 1
+        )
         self.send_response(206 if start else 200)
         if start:
             self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
         self.send_header("Content-Length", len(body) - start)
+        if mode == "quota":
+            self.send_header("Content-Type", "text/html")
         self.send_header("ETag", f'"{DIGEST}"')
         self.send_header("X-Repo-Commit", "a" * 40)
         self.end_headers()
         if send_body:
-            self.wfile.write(body[start : 1_200_000 if mode == "cut" and not start else None])
+            self.wfile.write(body[start : 1_200_000 if is_cut else None])
 
     def log_message(self, *_):
         pass
@@ -196,6 +211,110 @@ def test_an_unwritable_cache_is_named(server, restore, monkeypatch):
     monkeypatch.setenv("RESTORE_CACHE", write("a.png"))
     offer(f"{server.url}/good")
     restore("models", "download", "mine").refused(1, "RESTORE_CACHE")
+
+
+def load(restore):
+    return restore("denoise", write("a.png"), "-m", "mine", "--overwrite", "-q")
+
+
+def test_a_hash_holds_for_a_cached_file(server, restore):
+    entry = offer(f"{server.url}/good", sha256=None)
+    assert load(restore).status == 0
+    hashed_source = f'{{ url = "{server.url}/good/w.pth", sha256 = "{"b" * 64}" }}'
+    for places, sha256 in [([server.url], "a" * 64), ([server.url, hashed_source], None)]:
+        offer(*places, sha256=sha256)
+        load(restore).refused(1, "SHA-256", "models remove")
+        restore("models", "download", "mine").refused(1, "SHA-256")
+    offer(f"{server.url}/good", sha256=DIGEST.upper())
+    assert load(restore).status == 0
+    before = entry.path.stat()
+    entry.path.write_bytes(BODIES["altered"])
+    os.utime(entry.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    load(restore).refused(1, "SHA-256")
+
+
+def test_a_mirrors_own_hash_is_the_one_reported(server, restore):
+    mirror = f'{{ url = "{server.url}/good/w.pth", mirror = true, sha256 = "{DIGEST}" }}'
+    entry = offer(f"{server.url}/404", mirror, sha256="a" * 64)
+    assert restore("models", "download", "mine").status == restore("models", "verify").status == 0
+    assert store.known_sha256(entry) == DIGEST
+
+
+def test_a_download_that_does_not_load_is_kept_and_not_fetched_again(server, restore):
+    entry = offer(f"{server.url}/other", sha256=None)
+    messages = [load(restore).err for _ in range(2)]
+    (kept,) = entry.path.parent.glob("*.rejected")
+    assert all(str(kept) in message and "NAFNet" in message for message in messages)
+    assert (kept.read_bytes(), len(server.gets), entry.path.exists()) == (BODIES["other"], 1, False)
+    restore("models", "remove", "mine")
+    assert not kept.exists()
+
+
+@pytest.mark.parametrize("kind", ["good", "safetensors", "legacy"])
+def test_half_a_file_of_unstated_length_is_refused(server, restore, kind):
+    entry = offer(f"{server.url}/{kind}/half", sha256=None)
+    restore("models", "download", "mine").refused(1, "cut short")
+    assert not entry.path.exists()
+    body = BODIES.get(kind, WEIGHTS)
+    entry.path.write_bytes(body[: len(body) // 2])
+    restore("models", "verify").refused(1, "cut short", "models remove")
+    entry.path.write_bytes(body)
+    assert restore("models", "verify").status == 0
+
+
+def test_a_server_that_cannot_resume_is_asked_anew(server, restore):
+    entry = offer(f"{server.url}/no-range")
+    assert restore("models", "download", "mine").status == 0
+    assert entry.path.read_bytes() == WEIGHTS
+
+
+def test_drives_own_words_are_passed_on(server, restore, monkeypatch):
+    send = requests.adapters.HTTPAdapter.send
+
+    def to_our_server(adapter, request, **options):
+        request.url = f"{server.url}/quota"
+        return send(adapter, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", to_our_server)
+    offer('{ url = "https://drive.google.com/uc?id=abc" }')
+    restore("models", "download", "mine").refused(1, "Too many users", "again later")
+
+
+@pytest.mark.parametrize(("suffix", "status"), [(DIGEST[:8], 0), ("0123abcd", 1), ("20240131", 0)])
+def test_a_hash_in_a_files_name_is_checked(server, restore, suffix, status):
+    entry = offer(f'{{ url = "{server.url}/good/w-{suffix}.pth" }}', sha256=None)
+    assert restore("models", "download", "mine").status == status
+    entry.path.write_bytes(WEIGHTS)
+    assert restore("models", "verify").status == status
+    setr = catalog.find("segment", "setr")
+    assert store.expected_sha256(setr, setr.sources[0]) == "061f24f5"
+
+
+def test_an_unused_mirror_is_named(server, restore):
+    mirror = f"{server.url}/good/w.pth"
+    offer(f"{server.url}/404", f'{{ url = "{mirror}", mirror = true }}', sha256=None)
+    restore("models", "download", "mine").refused(1, "HTTP 404", f"mirror {mirror} ")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("name = 2024", "model[0].name"),
+        ('scores = [{ dataset = "x", psnr = "31.5" }]', "scores[0].psnr"),
+        ('scores = [{ dataset = "x", psnr = nan }]', "scores[0].psnr"),
+        ('sha256 = "abc"', "sha256"),
+        ('sources = "http://127.0.0.1:1"', "sources"),
+        ("sources = [{}]", "one of url"),
+        ('folder = "x"', "folder"),
+        ('task = "denoize"', "Did you mean 'denoise'"),
+        ("size =", "line"),
+    ],
+)
+def test_a_wrong_catalogue_gets_one_line(restore, line, words):
+    usual = ['task = "denoise"', 'name = "a"', 'file = "w.pth"']
+    lines = [other for other in usual if other[:4] != line[:4]]
+    Path(".catalog.toml").write_text("\n".join(["[[model]]", line, *lines]))
+    restore("models").refused(2, ".catalog.toml", words)
 
 
 def test_our_catalogue_starts_with_the_authors():

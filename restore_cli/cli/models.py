@@ -1,7 +1,7 @@
 """`restore models`, which never imports torch."""
 
+import re
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -51,11 +51,11 @@ def list_models(
     rows = (
         (
             e.task,
-            e.name + " (default)" * e.is_default,
+            f"{e.name} (default)" if e.is_default else e.name,
             _size(e),
             "built in" if e.builtin else "yes" if e.path.exists() else "no",
             e.score,
-            e.licence.split(";")[0] + "*" * (";" in e.licence),
+            re.sub(";.*", "*", e.licence),
         )
         for e in entries
     )
@@ -75,17 +75,21 @@ def info(names: Names = None, json: options.Json = False) -> None:
             emit_json(_record(entry))
             continue
         rows = [
-            ("Model", str(entry) + " (default)" * entry.is_default),
+            ("Model", f"{entry} (default)" if entry.is_default else str(entry)),
             ("For", entry.about),
             ("Architecture", entry.arch),
             ("Licence", entry.licence),
             ("Size", _size(entry)),
-            ("File", f"{entry.path}" + " (not downloaded)" * (not entry.path.exists())),
+            ("File", f"{entry.path}" + ("" if entry.path.exists() else " (not downloaded)")),
         ]
         if entry.needs:
             rows.append(("Also needs", f"{entry.task}/{entry.needs}"))
         if not entry.builtin:
-            rows.append(("SHA-256", entry.sha256 or "unknown; the first download's is remembered"))
+            known = entry.sources and store.expected_sha256(entry, entry.sources[0])
+            partly = f"starts with {known}" if known else "unknown"
+            rows.append(
+                ("SHA-256", entry.sha256 or f"{partly}; the first download's is remembered")
+            )
         rows += [("Published", str(score)) for score in entry.scores]
         for source in entry.sources:
             kind = "Source" if source in store.trusted(entry) else "Unverified mirror, not used"
@@ -187,11 +191,14 @@ def _size(entry: "Entry") -> str | None:
 
 
 def _record(entry: "Entry") -> dict[str, Any]:
-    record = {k: v for k, v in asdict(entry).items() if k not in ("folder", "rough_size")}
+    from msgspec import to_builtins
+
+    record = to_builtins(entry, enc_hook=str)
+    del record["folder"], record["rough_size"]
     return record | {
         "default": entry.is_default,
         "size": _bytes(entry),
         "cached": entry.path.exists(),
         "path": str(entry.path),
-        "score": entry.score and asdict(entry.score),
+        "score": to_builtins(entry.score),
     }

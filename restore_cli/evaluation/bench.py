@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from restore_cli.data.datasets import Dataset
@@ -130,5 +131,5 @@ class Report:
             "sigma": self.benchmark.sigma,
             "protocol": self.benchmark.protocol.as_json(),
             **record,
-            "published": self.published and asdict(self.published),
+            "published": self.published and msgspec.structs.asdict(self.published),
         }

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from itertools import product
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from restore_cli.masks.classes import IGNORED
 IDENTICAL_DB = 100.0
 """The highest PSNR reported, so that a mean over identical pictures is still a number."""
 C1, C2 = 0.01**2, 0.03**2
+QUARTERS = (0.0, -0.25, 0.25, -0.5, 0.5)
 GAUSSIAN = cv2.getGaussianKernel(11, 1.5, cv2.CV_32F)
 UNIFORM = np.full((7, 1), 1 / 7, np.float32)
 
@@ -51,14 +53,18 @@ def ssim(
 def aligned(image: np.ndarray, reference: np.ndarray, *, reach: int) -> tuple[np.ndarray, ...]:
     """`reference` less a frame of `reach` pixels, and the part of `image` that is nearest to it.
 
-    A blind deblurrer cannot know where its kernel's centre is, so its result may be shifted.
+    A blind deblurrer cannot know where its kernel's centre is, so its result may be shifted. The
+    best whole shift is refined bilinearly in quarters of a pixel.
     """
     if min(image.shape[:2]) <= 2 * reach:
         raise ImageError(f"is too small to be aligned by up to {reach} pixels")
-    inner = reference[reach:-reach, reach:-reach]
+    inner = reference[reach:-reach, reach:-reach].copy()
     errors = cv2.matchTemplate(image - 0.5, inner - 0.5, cv2.TM_SQDIFF)
     left, top = cv2.minMaxLoc(errors)[2]
-    return image[top : top + inner.shape[0], left : left + inner.shape[1]], inner
+    shifts = (np.array([[1, 0, left + x], [0, 1, top + y]]) for x, y in product(QUARTERS, repeat=2))
+    flags, edges = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, cv2.BORDER_REPLICATE
+    parts = (cv2.warpAffine(image, x, inner.shape[1::-1], None, flags, edges) for x in shifts)
+    return max((x.reshape(inner.shape) for x in parts), key=lambda x: psnr(x, inner)), inner
 
 
 def luma(image: np.ndarray, *, rounded: bool) -> np.ndarray:

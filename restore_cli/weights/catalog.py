@@ -1,10 +1,10 @@
 """Reads `weights.toml`, and the user's own, into records."""
 
-import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from restore_cli import settings, tasks
 from restore_cli.errors import UsageError, reason, suggest
@@ -12,9 +12,16 @@ from restore_cli.errors import UsageError, reason, suggest
 PACKAGE = Path(__file__).parents[1]
 BUILTIN = Path(__file__).parent / "builtin"
 
+Sha256 = Annotated[str, Meta(pattern="^[0-9a-fA-F]{64}$")]
+Figure = Annotated[float, Meta(ge=0, le=255)]
+Text = Annotated[str, Meta(pattern="^[^\\x00]+$")]
 
-@dataclass(frozen=True)
-class Source:
+
+class Record(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A table of the catalogue."""
+
+
+class Source(Record, frozen=True):
     """One place to get a file. Exactly one of the first four fields is set."""
 
     url: str | None = None
@@ -24,7 +31,7 @@ class Source:
     revision: str = "main"
     mirror: bool = False
     """Not the authors' own copy, so it is used unasked only when its hash is known."""
-    sha256: str | None = None
+    sha256: Sha256 | None = None
     """When the hash is known for this copy only."""
     file: str | None = None
     """The name on the Hub, if it is not the entry's."""
@@ -34,13 +41,12 @@ class Source:
             raise ValueError("a source needs one of url, hub, drive_folder and share_page")
 
 
-@dataclass(frozen=True)
-class Score:
-    dataset: str
-    psnr: float | None = None
-    ssim: float | None = None
-    sigma: float | None = None
-    miou: float | None = None
+class Score(Record, frozen=True):
+    dataset: Text
+    psnr: Figure | None = None
+    ssim: Figure | None = None
+    sigma: Figure | None = None
+    miou: Figure | None = None
 
     def __post_init__(self) -> None:
         if (self.psnr is None) == (self.miou is None):
@@ -48,28 +54,35 @@ class Score:
 
     def __str__(self) -> str:
         figure = f"{self.miou:.2f} mIoU" if self.psnr is None else f"{self.psnr:.2f} dB"
-        return f"{figure} on {self.dataset}" + f", sigma {self.sigma}" * bool(self.sigma)
+        return f"{figure} on {self.dataset}" + (f", sigma {self.sigma:g}" if self.sigma else "")
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Record, frozen=True):
     task: str
-    name: str
-    file: str
+    name: Text
+    file: Text
     about: str = ""
     arch: str | None = None
-    config: Mapping[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = msgspec.field(default_factory=dict)
     builtin: bool = False
     size: int | None = None
     rough_size: int | None = None
-    sha256: str | None = None
+    sha256: Sha256 | None = None
     licence: str = "unknown"
     sources: tuple[Source, ...] = ()
     scores: tuple[Score, ...] = ()
     needs: str | None = None
     """The entry of the same task that holds this model's encoder."""
+    is_encoder: bool = False
+    """Whether it is only what another entry `needs`."""
     folder: Path | None = None
-    """Where the file lies if it is not downloaded."""
+    """Where the file lies if it is not downloaded. It cannot be set in the catalogue."""
+
+    def __post_init__(self) -> None:
+        if self.task not in tasks.TASKS:
+            raise ValueError(f"there is no task '{self.task}'. {suggest(self.task, tasks.TASKS)}")
+        if self.sources and (Path(self.file).name != self.file or self.file == ".."):
+            raise ValueError(f"the file of {self} is downloaded, so it must be a bare name")
 
     @property
     def path(self) -> Path:
@@ -80,11 +93,6 @@ class Entry:
         return tasks.find(self.task).default == self.name
 
     @property
-    def is_encoder(self) -> bool:
-        """Whether it is only what another entry `needs`."""
-        return self.arch == "dinov2"
-
-    @property
     def score(self) -> Score | None:
         """The one to quote: the first, or of a blind model's several, the one at sigma 25."""
         usual = (score for score in self.scores if score.sigma in (None, 25))
@@ -92,6 +100,10 @@ class Entry:
 
     def __str__(self) -> str:
         return f"{self.task}/{self.name}"
+
+
+class Catalog(Record, frozen=True):
+    model: list[Entry]
 
 
 def entries() -> list[Entry]:
@@ -122,21 +134,11 @@ def find(task: str, name: str | None = None) -> Entry:
 
 def _read(path: Path) -> list[Entry]:
     try:
-        tables = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("model")
-        if not isinstance(tables, list):
-            raise ValueError("it has no [[model]] table")
-        return [_entry(table, path.parent) for table in tables]
-    except (OSError, ValueError, TypeError, UsageError) as error:
-        cause = reason(error).split("__init__() ")[-1]
-        raise UsageError(f"Cannot use the catalogue {path}: {cause}.") from error
-
-
-def _entry(table: dict[str, Any], beside: Path) -> Entry:
-    sources = tuple(Source(**source) for source in table.pop("sources", ()))
-    scores = tuple(Score(**score) for score in table.pop("scores", ()))
-    folder = BUILTIN if table.get("builtin") else None if sources else beside
-    entry = Entry(**table, sources=sources, scores=scores, folder=folder)
-    tasks.find(entry.task)
-    if sources and Path(entry.file).name != entry.file:
-        raise ValueError(f"the file of {entry} is downloaded, so it must be a bare name")
-    return entry
+        listed = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"), type=Catalog).model
+        names = [str(entry) for entry in listed]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"it lists {min(repeated)} twice")
+    except (OSError, ValueError, msgspec.MsgspecError) as error:
+        raise UsageError(f"Cannot use the catalogue {path}: {reason(error)}.") from error
+    folders = (BUILTIN if e.builtin else None if e.sources else path.parent for e in listed)
+    return [msgspec.structs.replace(e, folder=f) for e, f in zip(listed, folders, strict=True)]

@@ -18,6 +18,7 @@ from restore_cli.models.base import Network
 from restore_cli.weights import pickles, store
 
 FORMAT_VERSION = 1
+LARGEST_COPIED = 1_000_000_000
 SETTINGS_KEY = "restore"
 WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 PREFIXES = ("module.", "generator.", "_orig_mod.", "model.", "net_g.")
@@ -57,9 +58,17 @@ def encode(checkpoint: Checkpoint) -> bytes:
 
 
 def load(
-    path: Path, arch: str | None = None, config: Mapping[str, Any] | None = None
+    path: Path,
+    arch: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    *,
+    mapped: bool = False,
 ) -> Checkpoint:
-    """Load strictly. What the caller does not say comes from the file's settings or its keys."""
+    """Load strictly. What the caller does not say comes from the file's settings or its keys.
+
+    Windows cannot replace a memory-mapped file, so the tensors are copied out of it, unless it is
+    huge or may stay `mapped`.
+    """
     state, settings, class_names = _read(path)
     if settings.get("format", FORMAT_VERSION) > FORMAT_VERSION:
         raise CheckpointError(f"{path} was written by a newer version of restore; upgrade it.")
@@ -81,7 +90,11 @@ def load(
             f"{path} is an incomplete or altered network ({reason(error)})."
         ) from error
     _check_fit(state, network.state_dict(), f"{path} looks like {found}, but")
-    state = {key: t.float() if t.is_floating_point() else t for key, t in state.items()}
+    copy = not mapped and (bool(settings) or path.stat().st_size < LARGEST_COPIED)
+    state = {
+        key: t.to(torch.float32 if t.is_floating_point() else t.dtype, copy=copy)
+        for key, t in state.items()
+    }
     network.load_state_dict(state, assign=True)
     return Checkpoint(network, found, config, settings.get("about", {}))
 

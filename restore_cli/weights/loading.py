@@ -1,5 +1,6 @@
 """A task and a model's name or file -> its network, complete with any encoder that it borrows."""
 
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,12 +52,10 @@ def find(
 
 
 def open_entry(entry: Entry, listener: Listener, *, offline: bool) -> Checkpoint:
-    def read(path: Path) -> Checkpoint:
-        return checkpoint.load(path, entry.arch, entry.config)
-
+    read = partial(checkpoint.load, arch=entry.arch, config=entry.config)
     path = store.fetch(entry, listener, offline=offline, check=read)
     try:
-        return read(path)
+        return read(path, mapped=entry.builtin or not entry.folder)
     except CheckpointError as error:
         raise CheckpointError(f"{error}{store.advice(entry)}") from error
 

@@ -1,10 +1,13 @@
 """Gets one file from one source: a plain address, the Hugging Face Hub, Drive or a share page."""
 
 import io
+import re
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -44,7 +47,7 @@ def in_hub_cache(source: Source, file: str) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
-def knock(sources: Sequence[Source], file: str) -> Iterator[tuple[Source, str | None]]:
+def probe(sources: Sequence[Source], file: str) -> Iterator[tuple[Source, str | None]]:
     """Each source in order, with the reason to skip it, if there is one.
 
     The download libraries retry a silent host for minutes, and a name lookup has no timeout at
@@ -105,6 +108,8 @@ def describe(error: BaseException) -> str:
         if isinstance(cause, OSError) and isinstance(cause.strerror, str):
             return cause.strerror.lower()
         cause = cause.__cause__ or cause.__context__
+    if drive := re.match(r"Failed to retrieve file url:\n\n(.+?)\n\n", str(error), re.S):
+        return " ".join(drive[1].split()).rstrip(".")  # gdown quotes Drive, as on a spent quota
     return "no answer" if "Timeout" in type(error).__name__ else reason(error)[:120]
 
 
@@ -140,5 +145,13 @@ def _from_web(source: Source, file: str, folder: Path, progress: Progress) -> Pa
         if not found:
             raise DownloadError(f"the folder has no {file}")
         url = f"https://drive.google.com/uc?id={found[0]}"
-    gdown.download(url, str(folder / file), resume=True, progress=progress, **common)
+    fetch = partial(gdown.download, url, str(folder / file), resume=True, progress=progress)
+    try:
+        fetch(**common)
+    except gdown.exceptions.DownloadError as error:
+        if "byte range" not in str(error):
+            raise
+        shutil.rmtree(folder)  # the server cannot resume, so what has come is in the way
+        folder.mkdir()
+        fetch(**common)
     return folder / file
