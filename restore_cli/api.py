@@ -78,8 +78,8 @@ def load(  # type: ignore[misc]
     `scales` and `flip` are for `segment`: the views of a picture whose results are averaged.
     """
     row = tasks.find(task)
-    if not 0 <= strength <= 1:
-        raise UsageError(f"Strength {strength:g} must lie between 0 and 1.")
+    if not 0 <= strength <= row.strongest:
+        raise UsageError(f"Strength {strength:g} must lie between 0 and {row.strongest:g}.")
     if not (scales and all(SMALLEST_SCALE <= scale <= LARGEST_SCALE for scale in scales)):
         raise UsageError(f"Scales must lie between {SMALLEST_SCALE:g} and {LARGEST_SCALE:g}.")
     if strength != 1 if row.labels else flip or tuple(scales) != (1,):

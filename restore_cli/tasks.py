@@ -17,6 +17,8 @@ class Task(NamedTuple):
     """Whether the damage is judged from the whole picture, so that tiles need a global view."""
     labels: bool = False
     """Whether the result is a class for each pixel instead of a picture."""
+    strongest: float = 1
+    """The largest strength that it takes."""
 
 
 TASKS = {
@@ -30,6 +32,7 @@ TASKS = {
             best="restormer",
             advice="lite takes any noise; restormer and uformer take real camera noise only; "
             "restormer-gaussian takes synthetic Gaussian noise",
+            strongest=2,
         ),
         Task(
             "deblur",

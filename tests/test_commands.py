@@ -36,7 +36,7 @@ def test_denoise_writes_beside_the_input_and_names_its_model(restore):
         ("a.png --tile big", 2, "--tile"),
         ("a.png --device cuda:99", 2, "cuda:99"),
         ("a.png --precision int4", 2, "--precision"),
-        ("a.png --strength 2", 2, "between 0 and 1"),
+        ("a.png --strength 3", 2, "between 0 and 2"),
         ("a.png --crop 1,2", 2, "X,Y,W,H"),
         ("a.png --crop 90,0,20,20", 1, "outside the 96x64"),
         ("a.png --max-megapixels 0.001", 1, "over the limit"),

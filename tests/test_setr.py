@@ -113,6 +113,18 @@ def small_state(classes=150):
     }
 
 
+def test_a_sliding_window_gives_the_mean_of_setrs_logits(monkeypatch):
+    network = load(small_state(5), monkeypatch).network.eval()
+    image = torch.rand(1, 3, 512, 900)
+    total, count = torch.zeros(1, 5, 512, 900), torch.zeros(900)
+    with torch.no_grad():
+        for left in (0, 341, 388):
+            total[..., left : left + 512] += network(image[..., left : left + 512])
+            count[left : left + 512] += 1
+    assert torch.allclose(window_logits(network, image), total / count, atol=1e-4)
+    assert total.std((2, 3)).min() > 1e-2
+
+
 class RunsCode:
     def __reduce__(self):
         return open, ("ran", "w")

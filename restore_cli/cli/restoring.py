@@ -41,7 +41,10 @@ def command_for(task: Task) -> Callable[..., None]:
             ),
         ] = None,
         strength: Annotated[
-            float, Option(metavar="X", help="0 returns the input, 1 the full result.")
+            float,
+            Option(
+                metavar="X", help="0 returns the input, 1 the full result; denoise goes up to 2."
+            ),
         ] = 1.0,
         right: Annotated[
             str | None,

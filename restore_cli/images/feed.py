@@ -8,9 +8,10 @@ import numpy as np
 
 from restore_cli.images import exposure
 from restore_cli.images.exposure import Exposure
-from restore_cli.images.picture import Picture, convert_depth, white
+from restore_cli.images.picture import Picture, convert_depth
 
 BAND_PIXELS = 1 << 19
+PUT_OUT = 0.3  # a fall from white, beyond which a pixel starts to lose what lay above it
 GREY_TOLERANCE = 2.01 / 255  # what a lossy codec adds to a grey picture
 
 
@@ -26,12 +27,14 @@ class Feed:
     """If off, values outside 0-1 are noise, which the network is to see."""
 
     @classmethod
-    def of(cls, picture: Picture, *, adapt: bool = True, clip: bool = True) -> Self:
+    def of(
+        cls, picture: Picture, *, adapt: bool = True, hazy: bool = False, clip: bool = True
+    ) -> Self:
         """With `adapt`, the exposure is measured, and grey stored as RGB is fed as grey."""
         hidden, as_stored = picture.hidden, Exposure.as_stored(picture.pixels.dtype)
         if not adapt:
             return cls(picture.colour, hidden, as_stored, clip)
-        measured = exposure.measure(picture, hidden)
+        measured = exposure.measure(picture, hidden, hazy=hazy)
         feed = cls(picture.colour, hidden, measured, clip or measured != as_stored)
         return replace(feed, colour=feed.colour[..., 1:2]) if feed._is_grey_as_rgb() else feed
 
@@ -78,8 +81,15 @@ class Feed:
         return Picture(feed.resized(height, width, method)).rgb.copy()
 
     def stored_change(self, shown: np.ndarray, change: np.ndarray) -> np.ndarray:
-        """What to add to `colour` so that `shown` moves by `change`; 0 where it is hidden."""
+        """What to add to `colour` so that `shown` moves by `change`; 0 where it is hidden.
+
+        What lies above white is kept, unless the model puts the pixel out, as it does a hot one.
+        """
         stored = self.exposure.stored_change(shown, change)
+        if self.clip and not self._is_bounded() and change.min() < -PUT_OUT:
+            at = (shown == 1) & (change < -PUT_OUT)
+            excess = self.colour[at] - self.exposure.undo(shown[at])
+            stored[at] -= excess * np.minimum(4 * (-change[at] - PUT_OUT), 1)
         if self.hidden is not None:
             stored[self.hidden] = 0
         return stored
@@ -90,14 +100,18 @@ class Feed:
         if self.hidden is not None:
             colour = np.where(self.hidden[..., None], 0, colour)
         exposed = self.exposure.apply(colour)
-        if self.clip and (colour.dtype.kind != "u" or not self._is_plain()):
+        if self.clip and not self._is_bounded():
             exposed.clip(0, 1, out=exposed)
         if self.hidden is not None:
             exposed[self.hidden] = 0
         return exposed
 
+    def _is_bounded(self) -> bool:
+        """Whether the number type alone keeps the values between black and white."""
+        return self.colour.dtype.kind == "u" and self._is_plain()
+
     def _is_plain(self) -> bool:
-        return self.hidden is None and self.exposure == Exposure(0, white(self.colour.dtype))
+        return self.hidden is None and self.exposure == Exposure.as_stored(self.colour.dtype)
 
     def _is_grey_as_rgb(self) -> bool:
         def is_grey(part: Feed) -> bool:

@@ -43,7 +43,8 @@ class Pipeline:
     ) -> None:
         _check_views(steps, picture, right)
         self.picture, self.right, self.crop, self.clip = picture, right, crop, clip
-        self.steps = [step for step in steps if step.options.strength]
+        self.steps = [part for step in steps for part in step.passes()]
+        self.tasks = tuple(step.task for step in steps if step.options.strength)
         x, y, width, height = crop or (0, 0, *picture.size)
         region = Box(slice(y, y + height), slice(x, x + width))
         # The steps before one that judges the whole scene must restore all of it.
@@ -94,10 +95,11 @@ class Pipeline:
         change = loop.mean_squared_change if index == 1 else _mean_squared(before, feeds[0])
         _avoid_nodata(result, self.original)
         change_db = -10 * math.log10(change) if change else math.inf
-        return Result(result, progress.total, change_db, tuple(step.task for step in self.steps))
+        return Result(result, progress.total, change_db, self.tasks)
 
     def _feeds(self) -> list[Feed]:
-        feed = Feed.of(self.picture, adapt=self.steps[0].options.adapt, clip=self.clip)
+        hazy = any(step.needs_scene for step in self.steps)
+        feed = Feed.of(self.picture, adapt=self.steps[0].options.adapt, hazy=hazy, clip=self.clip)
         if not self.right or self.steps[0].engine.network.in_channels != 6:
             return [feed]
         colour = convert_depth(self.right.colour, feed.colour.dtype)
@@ -106,8 +108,8 @@ class Pipeline:
 
 def _check_views(steps: Sequence[Step], picture: Picture, right: Picture | None) -> None:
     first, *later = (step.engine.network.in_channels == 6 for step in steps)
-    if any(later):
-        raise UsageError("A dual-pixel model can only be the first step.")
+    if any(later) or (first and steps[0].options.strength > 1):
+        raise UsageError("A dual-pixel model can only run once, as the first step.")
     if right and not first:
         raise UsageError("Only a dual-pixel model takes a right view.")
     if first and not right:

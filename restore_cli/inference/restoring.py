@@ -1,7 +1,7 @@
 """One model on one picture: cut into tiles, run, and blend the changes onto the stored values."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,13 @@ class Step(NamedTuple):
     @property
     def needs_scene(self) -> bool:
         return self.options.needs_scene or bool(self.engine.network.thumbnail_side)
+
+    def passes(self) -> list["Step"]:
+        """None at strength 0. Strength beyond 1 is that much of a second pass over the result."""
+        shares = (
+            min(self.options.strength - done, 1) for done in range(math.ceil(self.options.strength))
+        )
+        return [self._replace(options=replace(self.options, strength=share)) for share in shares]
 
     def plan(self, shape: tuple[int, int], held: int, tile: int | None = None) -> Plan:
         """`held` is the bytes of all the copies of the picture, most of them yet to be made."""
@@ -101,9 +108,8 @@ class RestoringLoop(TileLoop):
             feed, moved = self.feeds[0][box], to_bhwc(change)[0].numpy()
             visible = moved if feed.hidden is None else moved[~feed.hidden]
             self._energies.append((float(np.square(visible).sum()), visible.size))
-            moved *= self.step.options.strength
             shown = to_bhwc(tile)[0, ..., : moved.shape[2]].numpy()
-            self._blender.add(index, feed.stored_change(shown, moved))
+            self._blender.add(index, feed.stored_change(shown, moved) * self.step.options.strength)
 
     def smaller_tiles(self) -> Plan | None:
         side, smallest = max(self.plan.tile_shape), max(tiling.SMALLEST_TILE, self.network.multiple)

@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from restore_cli import formats, images
 from restore_cli.errors import UsageError
 from restore_cli.images import Picture, convert_depth
+from restore_cli.images.feed import Feed
 from restore_cli.images.metadata import Metadata
 from restore_cli.masks import classes as class_lists
 from restore_cli.masks.classes import Classes
@@ -74,14 +75,17 @@ class Segmentation:
         shown = class_lists.find(self.classes, names) if names else range(len(self.classes))
         table = np.zeros((256, 3), np.uint8)
         table[: len(self.classes)] = [entry.rgb for entry in self.classes]
-        plain = np.ascontiguousarray(convert_depth(self.picture.rgb, np.uint8))
+        bands = [convert_depth(band.exposed(), np.uint8) for band in Feed.of(self.picture).bands()]
+        plain = np.ascontiguousarray(Picture(np.vstack(bands)).rgb)
         tinted = cv2.addWeighted(plain, 0.5, table[self.labels], 0.5, 0)
         if names:
             tinted = np.where(self.mask(names)[..., None], tinted, plain)
         image = Image.fromarray(tinted)
         _draw_key(image, [entry for entry in self.found if entry["index"] in shown])
-        icc = self.picture.metadata.icc if self.picture.colour.shape[2] == 3 else None
-        return Picture(np.asarray(image), Metadata(icc=icc))
+        tags_hold = self.picture.transfer in (None, "gamma")
+        return Picture(
+            np.asarray(image), self.picture.metadata.stripped() if tags_hold else Metadata()
+        )
 
 
 def _draw_key(image: Image.Image, found: list[dict[str, Any]]) -> None:
