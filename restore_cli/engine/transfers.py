@@ -37,18 +37,19 @@ class _ExactConvolutions:
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
         with self._lock:
             if not self._users:
-                self._before = torch.backends.cudnn.conv.fp32_precision
+                self._before = convolutions.fp32_precision
             self._users += 1
-            torch.backends.cudnn.conv.fp32_precision = "ieee"
+            convolutions.fp32_precision = "ieee"
         try:
             yield
         finally:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    torch.backends.cudnn.conv.fp32_precision = self._before
+                    convolutions.fp32_precision = self._before
 
 
 exact_convolutions = _ExactConvolutions()

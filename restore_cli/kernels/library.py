@@ -52,13 +52,17 @@ class Library:
         self._functions: dict[str, Callable[..., int]] = {}
         self._local = threading.local()
 
+    def function(self, name: str, arguments: int) -> Callable[..., int]:
+        if name not in self._functions:
+            kind = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (arguments + 2))
+            self._functions[name] = kind(self._engine.get_function_address(PREFIX + name))
+        return self._functions[name]
+
     def call(self, name: str, *arguments: Tensor | int | None) -> None:
         """Tensors are passed by address, and None as 0. Python's lock is released meanwhile."""
-        if name not in self._functions:
-            kind = ctypes.CFUNCTYPE(*[ctypes.c_int64] * (len(arguments) + 3))
-            self._functions[name] = kind(self._engine.get_function_address(PREFIX + name))
+        function = self.function(name, len(arguments))
         numbers = [x.data_ptr() if isinstance(x, Tensor) else x or 0 for x in arguments]
-        while needed := self._functions[name](*numbers, *getattr(self._local, "span", (0, 0))):
+        while needed := function(*numbers, *getattr(self._local, "span", (0, 0))):
             self._local.scratch = scratch = torch.empty(needed, dtype=torch.uint8)
             self._local.span = scratch.data_ptr(), needed
 
