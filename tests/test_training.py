@@ -12,6 +12,7 @@ from conftest import decibels, noisy, photo, pixels_of, tiny, write
 
 from restore_cli import Listener, RestoreError
 from restore_cli.data.degrade import SYNTHESES
+from restore_cli.engine import devices
 from restore_cli.training import loop, optimizers, samples, splits
 from restore_cli.training.objective import map_on
 from restore_cli.training.prefetch import Prefetcher
@@ -213,10 +214,10 @@ def test_a_gpu_is_called_from_one_thread():
 
 
 @pytest.mark.parametrize("task", SYNTHESES)
-def test_bf16_steps_like_float32(task):
+def test_bf16_steps_like_float32(task, monkeypatch):
     def gradients(bf16):
+        monkeypatch.setattr(devices, "native_precisions", lambda _: ["bf16"] if bf16 else [])
         run = trainer(task=task, start="lite")
-        run.bf16 = bf16
         run._step()
         return torch.cat([parameter.grad.flatten() for parameter in run.parameters])
 

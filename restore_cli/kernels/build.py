@@ -6,12 +6,20 @@ import numba
 from llvmlite import binding
 
 from restore_cli.kernels import target
-from restore_cli.kernels.source import convolution, deformable, taylor, transformer, window
+from restore_cli.kernels.source import (
+    convolution,
+    deformable,
+    gradients,
+    taylor,
+    transformer,
+    window,
+)
 
 KERNELS = (
     convolution.convolve,
     convolution.winograd,
     deformable.deformable_embedding,
+    gradients.winograd_gradient,
     taylor.taylor_scan,
     taylor.taylor_mix,
     transformer.project,

@@ -49,7 +49,7 @@ class Swap:
         names, is_sequence = list(layers), isinstance(module, nn.Sequential)
         for index, name in enumerate(names):
             following = [layers[n] for n in names[index + 1 : index + 3]] if is_sequence else []
-            if _is_dense(layers[name]):
+            if is_dense(layers[name]):
                 layers[name], fused = self._convolution(layers[name], following)
                 layers |= {n: nn.Identity() for n in names[index + 1 : index + 1 + fused]}
             else:
@@ -72,7 +72,7 @@ class Swap:
                 return Deformable(self.exact, layer)
             case ViTBlock():
                 return SharedViTBlock(layer, operand_type(self.fast.target))
-            case ResidualBlock() if _suits_winograd(layer.first):
+            case ResidualBlock() if suits_winograd(layer.first):
                 first, _ = self._convolution(layer.first, [nn.ReLU()])
                 return Residual(first, self._convolution(layer.second, [])[0])
             case Upsample():
@@ -94,7 +94,7 @@ class Swap:
             layer, fused = fuse_conv_bn_eval(layer, following[0]), 1
         after = following[fused] if fused < len(following) else None
         shuffle = isinstance(after, nn.PixelShuffle) and after.upscale_factor == 2
-        if _suits_winograd(layer) and not shuffle:
+        if suits_winograd(layer) and not shuffle:
             relu = isinstance(after, nn.ReLU)
             return Winograd(self.exact, layer.weight, layer.bias, relu=relu), fused + relu
         library = self.exact if min(layer.weight.shape[:2]) < NARROW else self.fast
@@ -102,14 +102,14 @@ class Swap:
         return Direct(library, layer.weight, layer.bias, **geometry), fused + shuffle
 
 
-def _is_dense(layer: nn.Module) -> bool:
+def is_dense(layer: nn.Module) -> bool:
     if type(layer) is not nn.Conv2d or layer.groups > 1 or layer.padding_mode != "zeros":
         return False
     sides = layer.kernel_size, layer.stride, layer.padding
     return layer.dilation == (1, 1) and all(len(set(pair)) == 1 for pair in sides)
 
 
-def _suits_winograd(layer: nn.Conv2d) -> bool:
+def suits_winograd(layer: nn.Conv2d) -> bool:
     return (
         (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
         and layer.in_channels >= Winograd.FEWEST_INPUTS

@@ -10,9 +10,11 @@ import torch
 
 from restore_cli import models, tasks
 from restore_cli.data.datasets import Dataset
-from restore_cli.engine import choose_device
-from restore_cli.errors import RestoreError, UsageError, suggest
+from restore_cli.engine import choose_device, devices
+from restore_cli.errors import CompileError, RestoreError, UsageError, suggest
 from restore_cli.events import Listener
+from restore_cli.kernels import library, target
+from restore_cli.kernels.layers.training import for_training
 from restore_cli.models.base import Network
 from restore_cli.models.lite.segment import LiteSegmenter
 from restore_cli.system import atomic, machine
@@ -77,10 +79,10 @@ def prepare(
     objective: Objective
     if task.labels:
         encoder = loading.open_encoder(network, listener, offline=offline)
-        segmenter = cast(LiteSegmenter, network)
+        segmenter = cast(LiteSegmenter, _fast(network, where))
         objective = SegmentationObjective(recipe, found, segmenter, encoder, where)
     else:
-        objective = RestorationObjective(recipe, found, network, where)
+        objective = RestorationObjective(recipe, found, _fast(network, where), where)
     about = {"data_sha256": found.digest()} | (
         {"start": start.about} if start and start.about else {}
     )
@@ -99,6 +101,14 @@ def _trainable(network: Network, device: torch.device) -> Network:
     owned = {key: tensor.clone() for key, tensor in network.state_dict().items()}
     network.load_state_dict(owned, assign=True)
     return network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _fast(network: Network, device: torch.device) -> Network:
+    """With the CPU's float32 kernels, unless the processor computes in bf16."""
+    if device.type == "cpu" and not devices.native_precisions(device):
+        with suppress(CompileError):
+            return for_training(network, *library.load(target.host()))
+    return network
 
 
 def _start(recipe: Recipe, listener: Listener, offline: bool) -> Checkpoint | None:

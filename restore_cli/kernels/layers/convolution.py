@@ -1,5 +1,7 @@
 """Convolutions, and the units that fuse one with what follows it."""
 
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -61,6 +63,16 @@ class Direct(nn.Module):
         return to_bchw(out)
 
 
+@cache
+def winograd_transform() -> Tensor:
+    """(36, 9): from a kernel's taps to its weights at the 6x6 points."""
+    a, b = 1 / WINOGRAD_POINT, WINOGRAD_POINT
+    points = torch.tensor([0, a, -a, b, -b], dtype=torch.float64)[:, None]
+    distances = (points - points.T).fill_diagonal_(1).prod(1, keepdim=True)
+    values = torch.cat([points ** torch.arange(3) / distances, torch.eye(3)[2:]])
+    return torch.kron(values, values).float()
+
+
 class Winograd(nn.Module):
     """A 3x3 convolution that keeps the size, then perhaps a ReLU, then perhaps an addition."""
 
@@ -76,11 +88,7 @@ class Winograd(nn.Module):
             raise ValueError(f"Winograd needs float32 and {self.FEWEST_INPUTS} inputs or more.")
         self.library, self.relu = library, relu
         self.bias = torch.zeros(self.outputs) if bias is None else bias.contiguous()
-        a, b = 1 / WINOGRAD_POINT, WINOGRAD_POINT
-        points = torch.tensor([0, a, -a, b, -b], dtype=torch.float64)[:, None]
-        distances = (points - points.T).fill_diagonal_(1).prod(1, keepdim=True)
-        values = torch.cat([points ** torch.arange(3) / distances, torch.eye(3)[2:]])
-        transformed = torch.kron(values, values).float() @ weight.reshape(-1, 9).T
+        transformed = winograd_transform() @ weight.reshape(-1, 9).T
         self.layers = pack_layer(transformed.view(36, *weight.shape[:2]), None, library.target)
 
     def forward(self, x: Tensor, skip: Tensor | None = None) -> Tensor:
@@ -90,7 +98,7 @@ class Winograd(nn.Module):
         settings = self.layers, self.layers[0].nbytes, self.bias, self.relu
         each_region(
             lambda i, region: self.library.call(
-                "winograd", x[i], height, columns, *settings, skips[i], out[i], *region
+                "winograd", x[i], 1, height, columns, *settings, skips[i], out[i], *region
             ),
             len(x),
             regions(height, columns, widest=columns + 3, step=4),

@@ -91,7 +91,7 @@ def _transform_products(x: int, step: int, out: int, out_step: int) -> None:
 
 
 @function()
-def _read_tile(
+def read_tile(
     x: int, height: int, columns: int, width: int, top: int, left: int,
     out: int, plane: int, scratch: int,
 ) -> None:  # fmt: skip
@@ -142,9 +142,17 @@ def _write_tile(
                 store_first(out + place, value, count)
 
 
+@function()
+def locate_tile(tile: int, top: int, bottom: int, left: int, right: int) -> tuple[int, int, int]:
+    """Its map, top and left, where each map's tiles cover this region row by row."""
+    down, across = (bottom - top + 3) // 4, (right - left + 3) // 4
+    return tile // (down * across), top + tile // across % down * 4, left + tile % across * 4
+
+
 def winograd(
-    x: int, height: int, columns: int, layers: int, layer_bytes: int, bias: int, relu: int,
-    skip: int, out: int, top: int, bottom: int, left: int, right: int, scratch: int, room: int,
+    x: int, maps: int, height: int, columns: int, layers: int, layer_bytes: int,
+    bias: int, relu: int, skip: int, out: int,
+    top: int, bottom: int, left: int, right: int, scratch: int, room: int,
 ) -> int:  # fmt: skip
     """F(4x4, 3x3) (Lavin and Gray, 2016): 36 products for 16 pixels, a quarter of the direct
     way's. It needs float32, and a width of at least half a vector."""
@@ -156,14 +164,13 @@ def winograd(
     needed = spare + 36 * (VECTOR + in_row) - scratch
     if room < needed:
         return needed
-    across = (right - left + 3) // 4
-    tiles, first = across * ((bottom - top + 3) // 4), 0
+    tiles, first = maps * ((right - left + 3) // 4) * ((bottom - top + 3) // 4), 0
     while first < tiles:
         count = min(TILES, tiles - first)
         for index in range(count):
-            y, column = top + (first + index) // across * 4, left + (first + index) % across * 4
-            to = scratch + index * in_row
-            _read_tile(x, height, columns, width, y - 1, column - 1, to, in_plane, spare)
+            number, y, column = locate_tile(first + index, top, bottom, left, right)
+            source, to = x + number * height * columns * width * 4, scratch + index * in_row
+            read_tile(source, height, columns, width, y - 1, column - 1, to, in_plane, spare)
         for point in range(36):
             linear_part(
                 scratch + point * in_plane, in_row, count,
@@ -171,8 +178,8 @@ def winograd(
                 0, 0, products + point * out_plane, out_row, VECTOR,
             )  # fmt: skip
         for index in range(count):
-            y, column = top + (first + index) // across * 4, left + (first + index) % across * 4
-            at = (y * columns + column) * outputs * 4
+            number, y, column = locate_tile(first + index, top, bottom, left, right)
+            at = ((number * height + y) * columns + column) * outputs * 4
             _write_tile(
                 products + index * out_row, out_plane, outputs, bias, relu,
                 skip + at if skip else 0, out + at, columns * outputs * 4,

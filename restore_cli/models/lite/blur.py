@@ -128,7 +128,7 @@ class LiteBlur(Network):
 
         votes = _shared(torch.stack(self.by_row(read, rows), 1))
         chances = votes.softmax(-1).unflatten(-1, (ANGLES, -1))
-        taps = chances @ self.filters.float()
+        taps = (chances @ self.filters.float()).float()  # also under autocast
 
         def filtered(row: int) -> Tensor:
             gain = _response(taps[:, row].flatten(0, 1), side).unflatten(0, (len(x), 1, columns))
