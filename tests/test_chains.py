@@ -1,3 +1,6 @@
+import gc
+import tracemalloc
+
 import cv2
 import numpy as np
 import pytest
@@ -76,3 +79,17 @@ def test_the_callers_own_error_is_left_alone():
 
     with pytest.raises(TimeoutError):
         adding(1).restore(Picture(photo()), on_progress=impatient)
+
+
+def test_one_step_makes_no_float_copy_and_keeps_nothing():
+    picture, step = Picture(photo(1200, 1200)), adding(1, tile=128)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        step(picture)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert peak < 3 * picture.pixels.nbytes
+    assert kept < picture.pixels.nbytes / 2

@@ -32,7 +32,7 @@ class Exposure:
     def as_stored(cls, dtype: DTypeLike) -> Self:
         return cls(0, white(dtype))
 
-    @np.errstate(over="ignore")
+    @np.errstate(over="ignore", invalid="ignore")
     def apply(self, stored: np.ndarray) -> np.ndarray:
         """A new float32 array, not clipped."""
         if self.transfer in HDR:

@@ -44,6 +44,7 @@ class Feed:
 
     def __getitem__(self, part: slice | tuple[slice, slice]) -> Self:
         hidden = None if self.hidden is None else self.hidden[part]
+        hidden = hidden if hidden is not None and hidden.any() else None
         return replace(self, colour=self.colour[part], hidden=hidden)
 
     def showing(self, colour: np.ndarray) -> Self:
@@ -67,8 +68,8 @@ class Feed:
         strips = []
         for band in self.bands():
             visible = np.ones(band.shape, bool) if band.hidden is None else ~band.hidden
-            weighted = np.dstack([band.exposed(), visible])
-            strips.append(_resize(weighted, len(weighted), width, method))
+            planes = band.exposed(), visible.astype(np.float32)
+            strips.append(np.dstack([_resize(p, len(p), width, method) for p in planes]))
         small = _resize(np.vstack(strips), height, width, method)
         return _filled(small[..., :-1] / np.maximum(small[..., -1:], 1e-6), small[..., -1] < 1e-6)
 
@@ -87,28 +88,23 @@ class Feed:
         """
         stored = self.exposure.stored_change(shown, change)
         if self.clip and not self._is_bounded() and change.min() < -PUT_OUT:
-            at = (shown == 1) & (change < -PUT_OUT)
+            at = (shown == 1) & (change < -PUT_OUT) & np.isfinite(self.colour)
             excess = self.colour[at] - self.exposure.undo(shown[at])
             stored[at] -= excess * np.minimum(4 * (-change[at] - PUT_OUT), 1)
-        if self.hidden is not None:
-            stored[self.hidden] = 0
-        return stored
+        return _blanked(stored, self.hidden)
 
     def exposed(self) -> np.ndarray:
         """Float32 (H, W, 1 or 3), with 0 where it is hidden."""
-        colour = self.colour
-        if self.hidden is not None:
-            colour = np.where(self.hidden[..., None], 0, colour)
-        exposed = self.exposure.apply(colour)
+        exposed = self.exposure.apply(self.colour)
         if self.clip and not self._is_bounded():
             exposed.clip(0, 1, out=exposed)
-        if self.hidden is not None:
-            exposed[self.hidden] = 0
-        return exposed
+        return _blanked(exposed, self.hidden)
 
     def _is_bounded(self) -> bool:
         """Whether the number type alone keeps the values between black and white."""
-        return self.colour.dtype.kind == "u" and self._is_plain()
+        return self.colour.dtype.kind == "u" and self.exposure == Exposure.as_stored(
+            self.colour.dtype
+        )
 
     def _is_plain(self) -> bool:
         return self.hidden is None and self.exposure == Exposure.as_stored(self.colour.dtype)
@@ -134,6 +130,12 @@ def has_highlights(pixels: np.ndarray) -> bool:
 
 def _resize(pixels: np.ndarray, height: int, width: int, method: int) -> np.ndarray:
     return cv2.resize(pixels, (width, height), interpolation=method).reshape(height, width, -1)
+
+
+def _blanked(pixels: np.ndarray, hidden: np.ndarray | None) -> np.ndarray:
+    if hidden is None:
+        return pixels
+    return cv2.copyTo(pixels, (~hidden).view(np.uint8)).reshape(pixels.shape)
 
 
 def _filled(colour: np.ndarray, hidden: np.ndarray | None) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -97,7 +98,7 @@ class RestoringLoop(TileLoop):
 
     def start(self) -> None:
         self._energies: list[tuple[float, int]] = []
-        self._blender = tiling.Blender(self.plan, self._write)
+        self._blender = tiling.Blender(self.plan)
         self._overview = self._estimate_scene()
 
     def process(self, indices: range, on_advance: OnAdvance) -> None:
@@ -106,10 +107,16 @@ class RestoringLoop(TileLoop):
         changes = self._changes(tiles, boxes, on_advance)
         for index, box, tile, change in zip(indices, boxes, tiles, changes, strict=True):
             feed, moved = self.feeds[0][box], to_bhwc(change)[0].numpy()
-            visible = moved if feed.hidden is None else moved[~feed.hidden]
-            self._energies.append((float(np.square(visible).sum()), visible.size))
+            visible = None if feed.hidden is None else (~feed.hidden).view(np.uint8)
+            count = math.prod(feed.shape) if visible is None else np.count_nonzero(visible)
+            self._energies.append(
+                (cv2.norm(moved, cv2.NORM_L2SQR, visible), count * moved.shape[2])
+            )
             shown = to_bhwc(tile)[0, ..., : moved.shape[2]].numpy()
-            self._blender.add(index, feed.stored_change(shown, moved) * self.step.options.strength)
+            stored = feed.stored_change(shown, moved)
+            stored *= self.step.options.strength
+            for finished in self._blender.add(index, stored):
+                self._write(*finished)
 
     def smaller_tiles(self) -> Plan | None:
         side, smallest = max(self.plan.tile_shape), max(tiling.SMALLEST_TILE, self.network.multiple)

@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -141,36 +140,38 @@ def plan(
 
 
 class Blender:
-    """Feathers float (h, w, C) tiles together and hands each finished part to `emit`.
+    """Feathers float (h, w, C) tiles together.
 
     Tiles may come from any thread in any order. Only the overlaps that still wait for a
     neighbour are kept, never a float copy of the picture.
     """
 
-    def __init__(self, plan: Plan, emit: Callable[[Box, np.ndarray], None]) -> None:
-        self._plan, self._emit = plan, emit
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
         self._lock = threading.Lock()
         self._early: dict[int, np.ndarray] = {}
         self._next = 0
         self._left: np.ndarray | None = None
         self._above: dict[int, np.ndarray] = {}
 
-    def add(self, index: int, tile: np.ndarray) -> None:
-        """`index` counts in `plan.boxes`. The tile is overwritten."""
+    def add(self, index: int, tile: np.ndarray) -> list[tuple[Box, np.ndarray]]:
+        """Returns the parts now finished. `index` counts in `plan.boxes`; `tile` is reused."""
+        finished = []
         with self._lock:
             self._early[index] = tile
             while self._next in self._early:
                 row, column = divmod(self._next, len(self._plan.columns))
-                self._blend(row, column, self._early.pop(self._next))
+                finished.append(self._blend(row, column, self._early.pop(self._next)))
                 self._next += 1
+        return finished
 
-    def _blend(self, row: int, column: int, tile: np.ndarray) -> None:
+    def _blend(self, row: int, column: int, tile: np.ndarray) -> tuple[Box, np.ndarray]:
         columns, tile, self._left = _join(
             self._plan.columns, column, tile.swapaxes(0, 1), self._left
         )
         above = self._above.get(column)
         rows, tile, self._above[column] = _join(self._plan.rows, row, tile.swapaxes(0, 1), above)
-        self._emit(Box(rows, columns), tile)
+        return Box(rows, columns), tile
 
 
 def _join(
