@@ -73,7 +73,7 @@ def measure(picture: Picture, hidden: np.ndarray | None, *, hazy: bool = False) 
     blocks = _sample(colour, hidden)
     if is_encoded and _is_eight_bit(steps := blocks * (255 / full)):
         top = max(HEADROOM * round(steps.max()), FEWEST_LEVELS) * full / 255
-        return as_stored if steps.max() > 255 / 4 else Exposure(0, top)
+        return Exposure(0, top) if steps.min() < steps.max() <= 255 / 4 else as_stored
     if is_hdr := transfer in HDR:
         blocks = to_linear(blocks / full, transfer)
     levels = Levels(blocks)
@@ -114,7 +114,7 @@ class Levels:
         self.noise = float(np.median(self.detail)) / 1.6
         self.low, self.high = np.percentile(self.medians, [0.5, 99.5]).tolist()
         darker, brighter = values[:, 2], values[:, -3]  # a block may hold two dead or hot pixels
-        reach = 3 * (np.percentile(brighter, 98) - self.low) + 6 * self.noise
+        reach = 3 * (np.percentile(brighter, 98) - self.low) + 6 * self.noise or math.inf
         self.bright = float(brighter[brighter <= self.low + reach].max(initial=self.low))
         self.dark = float(darker[darker >= self.low - reach / 6].min(initial=self.low))
 

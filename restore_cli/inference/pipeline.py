@@ -42,60 +42,47 @@ class Pipeline:
         clip: bool,
     ) -> None:
         _check_views(steps, picture, right)
-        self.picture, self.right, self.crop, self.clip = picture, right, crop, clip
-        self.steps = [part for step in steps for part in step.passes()]
+        self.picture, self.right, self.clip = picture, right, clip
+        self.original = picture.crop(*crop) if crop else picture
         self.tasks = tuple(step.task for step in steps if step.options.strength)
+        self.steps = [part for step in steps for part in step.passes()]
         x, y, width, height = crop or (0, 0, *picture.size)
         region = Box(slice(y, y + height), slice(x, x + width))
         # The steps before one that judges the whole scene must restore all of it.
         cut = max((i for i, step in enumerate(self.steps) if step.needs_scene), default=0)
         whole, cropped = Box.whole(picture.size[::-1]), Box.whole(region.shape)
-        self.regions = [whole] * cut + [region] + [cropped] * (len(self.steps) - cut - 1)
-        floats = 4 * picture.colour[self.regions[0]].size * min(2, len(self.regions) - 1)
+        regions = [whole] * cut + [region] + [cropped] * (len(self.steps) - cut - 1)
+        floats = 4 * picture.colour[regions[0]].size * min(2, len(regions) - 1)
         held = COPIES_HELD * picture.pixels.nbytes + floats
-        self.original = picture.crop(*crop) if crop else picture
-        self.plans = [s.plan(r.shape, held) for s, r in zip(self.steps, self.regions, strict=False)]
-        self.working_bytes = floats + max(
-            (
-                p.pixels * s.engine.bytes_per_pixel
-                for s, p in zip(self.steps, self.plans, strict=True)
-            ),
-            default=0,
-        )
+        self.stages = [
+            (s, r, s.plan(r.shape, held)) for s, r in zip(self.steps, regions, strict=False)
+        ]
+        tiles = [plan.pixels * step.engine.bytes_per_pixel for step, _, plan in self.stages]
+        self.working_bytes = floats + max(tiles, default=0)
         """The memory that running takes, beside the copies of the picture."""
 
     def run(self, on_progress: OnProgress | None = None) -> Result:
         result = replace(self.original, pixels=self.original.pixels.copy())
         if not self.steps:
             return Result(result, 0, math.nan, ())
-        progress, feeds, source = (
-            Progress(self.plans, on_progress),
-            self._feeds(),
-            self.picture.colour,
-        )
-        before = feeds[0]
-        for index, (step, plan, region) in enumerate(
-            zip(self.steps, self.plans, self.regions, strict=True), 1
-        ):
-            output = result.colour
-            if index < len(self.steps):
-                exact = np.result_type(source, np.float32)
-                output = np.empty((*region.shape, source.shape[2]), exact)
+        progress = Progress([plan for *_, plan in self.stages], on_progress)
+        feeds, source, notes = self._feeds(), self.picture.colour, []
+        before, exact = feeds[0], np.result_type(source, np.float32)
+        for count, (step, region, plan) in enumerate(self.stages, 1):
+            shape = (*region.shape, source.shape[2])
+            output = result.colour if count == len(self.stages) else np.empty(shape, exact)
             loop = RestoringLoop(step, plan, feeds, source=source, region=region, output=output)
             loop.run(progress)
             if step.engine.network.in_channels == 1 and before.colour.shape[2] == 3:
-                result = result.noting(
-                    "the model is grey, so it ran on each colour channel in turn"
-                )
+                notes.append("the model is grey, so it ran on each colour channel in turn")
             if loop.plan.tile_shape != plan.tile_shape:
-                side = max(loop.plan.tile_shape)
-                result = result.noting(f"memory ran out, so tiles shrank to {side}")
+                notes.append(f"memory ran out, so tiles shrank to {max(loop.plan.tile_shape)}")
             before, source = before[region], output
             feeds = [before.showing(output)]
-        change = loop.mean_squared_change if index == 1 else _mean_squared(before, feeds[0])
-        _avoid_nodata(result, self.original)
+        change = loop.mean_squared_change if count == 1 else _mean_squared(before, feeds[0])
         change_db = -10 * math.log10(change) if change else math.inf
-        return Result(result, progress.total, change_db, self.tasks)
+        _avoid_nodata(result, self.original)
+        return Result(result.noting(*dict.fromkeys(notes)), progress.total, change_db, self.tasks)
 
     def _feeds(self) -> list[Feed]:
         hazy = any(step.needs_scene for step in self.steps)
