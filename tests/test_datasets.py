@@ -81,6 +81,8 @@ UNCERTAIN = {
     "one suffix": each("{}.png", "{}_edit.png"),
     "prefixes": each("low_{}.png", "high_{}.png"),
     "extensions": each("{}.jpg", "{}.png"),
+    "inside": each("{}.png", "originals/{}.png"),
+    "other depths": each("LR_bicubic/X2/000{}x2.png", "HR/000{}.png"),
     "names in scenes": each("s{}/before.png", "s{}/after.png"),
 }
 
@@ -124,6 +126,12 @@ def test_damaged_pictures_alone_are_not_clean():
         datasets.find(Path("set"))
 
 
+def test_a_word_that_marks_photos_beside_masks_pairs_no_pictures():
+    touch(*each("rain_{}.png", ""), *(f"img_{n}.png" for n in (1, 2, 3)))
+    with pytest.raises(UsageError, match="--target set"):
+        found()
+
+
 def test_what_is_left_out_is_noted():
     touch("blur/1.png", "blur_gamma/1.png", "sharp/1.png")
     assert "blur_gamma" in datasets.find(Path("set")).notes[0]
@@ -155,7 +163,13 @@ def test_splits_are_never_merged(picture, partner, masks, training):
 
 @pytest.mark.parametrize(
     "names",
-    [("train/a", "val/b"), ("a", "test/b"), ("train_1", "test_2"), ("Train400/a", "TestSet/b")],
+    [
+        ("train/a", "val/b"),
+        ("a", "test/b"),
+        ("our485/a", "eval15/b"),
+        ("train_1", "test_2"),
+        ("Train400/a", "TestSet/b"),
+    ],
 )
 def test_splits_of_clean_pictures_are_never_merged(names):
     touch(*(f"{name}.png" for name in names))

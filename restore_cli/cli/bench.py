@@ -232,7 +232,7 @@ def _benchmarks(
         datasets.find(
             folder, data.input, data.target, masks=masks, classes=data.classes, command=command
         )
-        for folder in dict.fromkeys(data.dataset or [None])
+        for folder in dict.fromkeys(data.dataset or ()) or [None]
     ]
     if len({dataset.pairs[0] for dataset in found}) < len(found):
         raise UsageError("With several data sets, --input and --target must lie inside each.")

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from restore_cli import images
@@ -33,10 +34,14 @@ class Dataset:
     ignored: Collection[int] = ()
     classes_file: Path | None = None
 
+    @cached_property
+    def targets_folder(self) -> Path:
+        return _common(list({pair.target.parent for pair in self.pairs}))
+
     def is_named(self, title: str) -> bool:
         """Whether the folders around the targets name this test set, such as `SOTS outdoor`."""
         above = Path(os.path.abspath(self.folder)).parts[-3:]
-        names = [*above, *Path(os.path.abspath(self.pairs[0].target)).parts[-4:-1]]
+        names = [*above, *Path(os.path.abspath(self.targets_folder)).parts[-3:]]
         here = " ".join(names).lower().replace("adechallengedata2016", "ade20k")
         here = here.replace(SIDD[1].lower(), "sidd")
         wanted, present = (set(re.findall("[a-z0-9]+", text)) for text in (title.lower(), here))
@@ -120,7 +125,7 @@ class _Search:
                 sides[outer] = [
                     f for f in sides[outer] if os.path.abspath(f.path) not in paths[inner]
                 ]
-        pairs, problem = pairing.match(*sides)
+        pairs, problem = pairing.match(*sides, masks=self.masks)
         if problem:
             raise UsageError(problem)
         roots = pairing.root_of(inputs), pairing.root_of(targets)
@@ -135,19 +140,21 @@ class _Search:
             note = f"{len(rest)} pictures are in no pair and were left out, such as "
             notes = (f"{note}{rest[0]}",) if rest else ()
             return replace(self.one_split(folder, pairs, strict=True), notes=notes)
-        splits = layouts.by_split([file.path for file in files], folder)
-        if merged := len(splits.keys() - {None}) > 1:
-            problem, files = _merged(folder, splits), [files[i] for i in self.wanted(splits)]
+        splits, wanted = layouts.by_split([file.path for file in files], folder), files
         twins = layouts.twins(files)
         advice = "Name the two sides with --input and --target."
-        for sides in ([folder / side for side in twin] for twin in twins[:SUGGESTIONS_TRIED]):
+        if _is_mixed(splits, strict=True):
+            problem, wanted = _merged(folder, splits), [files[i] for i in self.wanted(splits)]
+            twins = layouts.twins(wanted)[: SUGGESTIONS_TRIED // 2] + twins
+            advice = self.name_one(folder, _clean(wanted))
+        for twin in twins[:SUGGESTIONS_TRIED]:
+            sides = [folder / side for side in twin]
             with suppress(UsageError):
-                self.named(*sides)
-                roles = "the masks" if self.masks else "the clean ones"
-                advice = f"If {sides[1]} holds {roles}, use: {self.suggestion(*sides)}"
-                break
-        if merged and not twins:
-            advice = self.name_one(folder, _clean(files))
+                # Two of many folders that look alike are scenes, not sides.
+                if 3 * len(self.named(*sides).pairs) >= len(wanted) or layouts.leans(*twin):
+                    roles = "the masks" if self.masks else "the clean ones"
+                    advice = f"If {sides[1]} holds {roles}, use: {self.suggestion(*sides)}"
+                    break
         if problem:
             raise UsageError(f"{problem} {advice}")
         if self.masks:
@@ -157,14 +164,13 @@ class _Search:
         elif damaged := layouts.damaged(files):
             doubt = f"{damaged[0].path} is named as damaged, but has no partner"
         else:
-            return self.one_split(folder, _clean(files), strict=True)
+            return Dataset(folder, _clean(files))
         clean = shlex.join(["--target", str(folder)])
         raise UsageError(f"{doubt}. If all pictures are clean, give {clean} instead. {advice}")
 
     def one_split(self, folder: Path, pairs: list[Pair], *, strict: bool = False) -> Dataset:
-        """Refuses to merge splits, and if `strict` also a test split with pictures of none."""
         splits = layouts.by_split([pair.target for pair in pairs], folder)
-        if len(splits.keys() - (set() if strict and "train" not in splits else {None})) > 1:
+        if _is_mixed(splits, strict=strict):
             advice = self.name_one(folder, [pairs[index] for index in self.wanted(splits)])
             raise UsageError(f"{_merged(folder, splits)} {advice}")
         return Dataset(folder, pairs)
@@ -186,6 +192,11 @@ class _Search:
         else:
             options = ["--data", str(sides[0])] if self.training else [str(sides[0])]
         return f"{self.command} {shlex.join(options)}".strip()
+
+
+def _is_mixed(splits: Splits, *, strict: bool) -> bool:
+    """Whether there are several. If `strict`, pictures of none count beside a test split."""
+    return len(splits.keys() - (set() if strict and "train" not in splits else {None})) > 1
 
 
 def _merged(folder: Path, splits: Splits) -> str:
@@ -221,7 +232,7 @@ def _classes_file(found: Dataset, given: Path | None) -> Path | None:
     """The nearest above the masks: inside the data set, or beside it if it is a split."""
     top = Path(os.path.abspath(found.folder))
     top = top.parent if layouts.split_of([top.name]) else top
-    masks = Path(os.path.abspath(_common([pair.target.parent for pair in found.pairs])))
+    masks = Path(os.path.abspath(found.targets_folder))
     folders = [folder for folder in (masks, *masks.parents) if folder.is_relative_to(top)]
     paths = (folder / "classes.txt" for folder in (*folders, given) if folder)
     return next((path for path in paths if path.exists()), None)

@@ -4,16 +4,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from restore_cli.data import pairing
 from restore_cli.data.pairing import File, Pair, words
 
-SPLIT = re.compile(r"(train|val|test)(?:ing|id|idation|val)?(?:sets?|data|annot|[ab])?")
+SPLIT = re.compile(r"(train|e?val|test)(?:ing|id|idation|val|uation)?(?:sets?|data|annot|[ab])?")
 FILLER = re.compile(r"(?<=.)(crops?|imgs?|images?|sets?|data)$")
 # Too vague to pair by (low light is damage, low ISO is not), but good for ordering a suggestion.
 LIKELY_INPUT = {"before", "low", "lr", "in", "bad", "old", "dark", "short", "jpg"}
 LIKELY_TARGET = {"after", "high", "hr", "good", "original", "ref", "reference", "truth", "long"}
+LIKELY_TARGET |= {"originals", "normal"}
 
 
 def recognise(files: Sequence[File], *, masks: bool) -> tuple[list[Pair], str | None]:
@@ -22,7 +25,7 @@ def recognise(files: Sequence[File], *, masks: bool) -> tuple[list[Pair], str | 
     for inputs, targets, others in _readings(files, masks):
         if not (inputs or targets):
             continue
-        pairs, problem = pairing.match(inputs or others, targets or others)
+        pairs, problem = pairing.match(inputs or others, targets or others, masks=masks)
         # A few photos that happen to be called "rain" and "clear" do not make a paired set.
         evidence = len(inputs) + len(targets) if inputs and targets else 2 * len(pairs)
         if 4 * evidence >= len(files):
@@ -35,7 +38,7 @@ def recognise(files: Sequence[File], *, masks: bool) -> tuple[list[Pair], str | 
 def damaged(files: Sequence[File]) -> list[File]:
     """The files that are named as damaged, if they are a good part of the set."""
     inputs = max((reading[0] for reading in _readings(files, masks=False)), key=len)
-    inputs = [file for file in inputs if file.stem.lower() not in pairing.MARKS or file.folders]
+    inputs = [file for file in inputs if file.stem.lower() not in pairing.DAMAGED or file.folders]
     return inputs if 3 * len(inputs) >= len(files) else []
 
 
@@ -43,7 +46,7 @@ def split_of(names: Iterable[str]) -> str | None:
     """`train`, `val` or `test`, by the last of these names that tells."""
     spaced = (re.sub("(?<=[a-z])(?=[A-Z])", " ", name) for name in names)
     found = [fit[1] for name in spaced for word in words(name) if (fit := SPLIT.fullmatch(word))]
-    return found[-1] if found else None
+    return found[-1].removeprefix("e") if found else None
 
 
 def by_split(paths: Sequence[Path], root: Path) -> dict[str | None, list[int]]:
@@ -54,6 +57,11 @@ def by_split(paths: Sequence[Path], root: Path) -> dict[str | None, list[int]]:
     for index, path in enumerate(paths):
         found[split(path.parent) or (split_of([path.stem]) if by_stem else None)].append(index)
     return found
+
+
+def leans(first: str, last: str) -> bool:
+    """Whether these patterns' names hint at inputs and targets."""
+    return _leaning(first) != _leaning(last)
 
 
 def twins(files: Sequence[File]) -> list[tuple[str, str]]:
@@ -71,7 +79,7 @@ def twins(files: Sequence[File]) -> list[tuple[str, str]]:
             counts[kind, first, last] += 1
     found = {}
     for (kind, first, last), count in counts.items():
-        hinted = _leaning(first) != _leaning(last)
+        hinted = leans(first, last)
         enough = min(2, len(files) // 2) if "folder" in kind else len(files) / 4
         if count >= enough and 2 * count >= min(sizes[first], sizes[last]):
             numbered = re.sub(r"\d", "", first) == re.sub(r"\d", "", last)
@@ -89,9 +97,11 @@ def _readings(files: Sequence[File], masks: bool) -> Iterator[list[list[File]]]:
     def last_mark(found: Iterable[str]) -> int | None:
         return next((side_of[word] for word in reversed([*found]) if word in side_of), None)
 
+    @cache
     def by_whole(name: str) -> int | None:
-        return side_of.get(name.lower())
+        return side_of.get(re.sub("[ -]", "_", name.lower()))
 
+    @cache
     def by_word(name: str) -> int | None:
         spaced = words(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
         if {"no", "non", "not", "free", "without"} & set(spaced):
@@ -113,18 +123,20 @@ def _readings(files: Sequence[File], masks: bool) -> Iterator[list[list[File]]]:
         yield sides
 
 
-def _variants(file: File) -> Iterator[tuple[tuple[object, ...], str]]:
+def _variants(file: File) -> Iterator[tuple[tuple[Any, ...], str]]:
     """For each part of the path in which a twin could differ: the rest, and the file's pattern."""
     folders, stem = file.folders, file.stem
     numbers = tuple(re.findall(r"\d+", stem))
-    for at, folder in enumerate(folders):
+
+    def keys(folder: str) -> Iterator[tuple[object, ...]]:
         name = numbers or tuple(w for w in pairing.unmarked(stem) if w not in words(folder))
-        for parents in {folders[:at], ("*",) * at}:
-            for kind, key in (("folder", name), ("folder, first number", name[:1])):
-                yield (
-                    (kind, parents, folders[:at], folders[at + 1 :], key),
-                    "/".join((*parents, folder)),
-                )
+        yield from (("folder", name), ("folder, first number", name[:1]))
+
+    for key in keys(folders[-1] if folders else ""):
+        yield (f"any {key[0]}", key[1]), "/".join(folders) or "."
+    for at, folder in enumerate(folders):
+        for parents, key in product({folders[:at], ("*",) * at}, keys(folder)):
+            yield (*key, parents, folders[:at], folders[at + 1 :]), "/".join((*parents, folder))
     stars = "*/" * len(folders)
     yield ("extension", folders, stem), f"{stars}*{file.path.suffix}"
     if folders and not numbers:

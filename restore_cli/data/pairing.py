@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -21,7 +21,6 @@ CLEAN |= {"sharp", "clear", "norain"}
 PHOTOS = {"images", "image", "img", "imgs", "img_dir", "jpegimages", "leftimg8bit", "input"}
 MASKS = {"labels", "label", "masks", "mask", "annotations", "ann_dir", "gt", "gtfine", "target"}
 MASKS |= {"segmentationclass", "segmentationclasscontext"}
-MARKS = DAMAGED | CLEAN | PHOTOS | MASKS
 # What Rain100L, Levin's set, Cityscapes and our own commands put beside the pictures.
 BY_PRODUCT = re.compile(
     r"(rainregion|rainstreak|kernel)-?\d+|.*_(gtFine_(color|instanceIds|labelIds)|overlay|compare)"
@@ -76,16 +75,20 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(WORD.findall(text.lower()))
 
 
-def unmarked(stem: str) -> tuple[str, ...]:
-    return tuple(word for word in words(stem) if word not in MARKS)
+def unmarked(stem: str, marks: Set[str] = DAMAGED | CLEAN) -> tuple[str, ...]:
+    return tuple(word for word in words(stem) if word not in marks)
 
 
-def match(inputs: Sequence[File], targets: Sequence[File]) -> tuple[list[Pair], str | None]:
+def match(
+    inputs: Sequence[File], targets: Sequence[File], *, masks: bool
+) -> tuple[list[Pair], str | None]:
     """The pairs, and what is wrong if they do not use every file, or if there is a doubt."""
-    first = _match(inputs, targets, *([unmarked(f.stem) for f in x] for x in (inputs, targets)))
+    marks = PHOTOS | MASKS if masks else DAMAGED | CLEAN
+    keys = [[unmarked(file.stem, marks) for file in side] for side in (inputs, targets)]
+    first = _match(inputs, targets, *keys)
     if not first[1]:
         return first
-    second = _match(inputs, targets, _distinctive(inputs), _distinctive(targets))
+    second = _match(inputs, targets, *map(_distinctive, (inputs, targets), keys))
     return second if len(second[0]) > len(first[0]) else first
 
 
@@ -135,11 +138,11 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _distinctive(side: Sequence[File]) -> list[tuple[str, ...]]:
-    """Each stem's words, less its folder's and the ending that all share (`_leftImg8bit`)."""
+def _distinctive(side: Sequence[File], keys: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Each key, less its folder's words and the ending that all share (`_leftImg8bit`)."""
     keys = [
-        tuple(w for w in unmarked(f.stem) if w[0].isdigit() or w not in words(f.path.parent.name))
-        for f in side
+        tuple(word for word in key if word[0].isdigit() or word not in words(file.path.parent.name))
+        for file, key in zip(side, keys, strict=True)
     ]
     columns = zip(*(key[:0:-1] for key in keys), strict=False)
     shared = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]

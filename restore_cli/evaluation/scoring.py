@@ -178,7 +178,7 @@ class MaskScorer:
 
         def tinted(labels: np.ndarray) -> np.ndarray:
             small = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT)
-            return cv2.addWeighted(plain, 0.4, colours[small], 0.6, 0)
+            return cv2.addWeighted(plain, 0.4, colours[small.astype(np.uint8)], 0.6, 0)
 
         return tinted(truth), tinted(output)
 

@@ -52,7 +52,8 @@ def remarks(reports: Sequence[Report]) -> list[str]:
     lines = []
     for report in reports:
         benchmark = report.benchmark
-        lines.append(f"{benchmark.name}: {len(report.images)} pictures; {benchmark.protocol}")
+        count = f"{len(report.images)} pictures" if report.images[1:] else "1 picture"
+        lines.append(f"{benchmark.name}: {count}; {benchmark.protocol}")
         if report.weights_sha256:
             weights = report.weights_sha256[:12]
             lines.append(f"{report.model}: {report.device}, {report.precision}, weights {weights}")
