@@ -125,12 +125,13 @@ def scoring() -> None:
     """On pictures of CBSD68's number and size."""
     from restore_cli.data import datasets
     from restore_cli.evaluation import protocols
-    from restore_cli.evaluation.bench import Benchmark
+    from restore_cli.evaluation.bench import Benchmark, warm_up
 
     source = jpeg("clean.jpg", 481, 321)
     dataset = datasets.find(Path(copies(source, "set", 68)))
     bench = Benchmark("denoise", "set", dataset, protocols.choose("denoise", sigma=25))
     restorer = restore_cli.load("denoise", prefer_whole=True, adapt=False)
+    warm_up(restorer)
     started = time.perf_counter()
     model = sum(row["seconds"] for row in bench.run("lite", restorer).images)
     rest = (time.perf_counter() - started) / model - 1

@@ -32,7 +32,7 @@ def street(split="test"):
 
 
 def test_one_table_for_several_sets_sigmas_and_models(restore):
-    write("CBSD68/a.png", photo()), write("my_set & co/a.png", photo(32, 48))
+    write("CBSD68/a.png", photo(32, 32)), write("my_set & co/a.png", photo(24, 32))
     for folder in "xy":
         os.mkdir(folder)
         torch.save(tiny("restormer").state_dict(), f"{folder}/w.pth")

@@ -147,6 +147,7 @@ def bench(
       restore bench segment CamVid/test -m lite
     """
     from restore_cli.evaluation import reports
+    from restore_cli.evaluation.bench import warm_up
     from restore_cli.weights import catalog
 
     row = tasks.find(task)
@@ -168,7 +169,7 @@ def bench(
     benchmarks = _benchmarks(task, data, scoring, views, context.meta["command"], bool(models))
     restored = {str(source): _locate(source, benchmarks) for source in data.restored or ()}
 
-    files = {kind: path for kind, path in asdict(outputs).items() if path is not None}
+    files = {kind: path or "." for kind, path in asdict(outputs).items() if path is not None}
     if running.json and atomic.STREAM in files.values():
         raise UsageError("--json needs stdout for itself; name a file in place of '-'.")
     pictures = [file for benchmark in benchmarks for file in benchmark.dataset.files]
@@ -199,6 +200,7 @@ def bench(
                 task, **choice, **common, prefer_whole=True, adapt=False, listener=display
             )
             gate.protect([loaded.path])
+            warm_up(loaded)
             for benchmark in benchmarks:
                 run(benchmark, name, loaded)
             del loaded  # its memory must not count towards the next model's peak

@@ -102,6 +102,12 @@ class Benchmark:
         )
 
 
+def warm_up(model: Any) -> None:
+    """So that start-up is not the first picture's time. A segmenter would enlarge the sample."""
+    if not model.engine.network.classes:
+        model(np.zeros((64, 64, 3), np.uint8))
+
+
 @dataclass
 class Report:
     benchmark: Benchmark

@@ -37,8 +37,6 @@ class PictureScorer:
         self.task, self.protocol, self.model = task, protocol, model
         self.grey = bool(model) and model.engine.network.in_channels == 1
         self.notes = {"the model is grey, so the pictures were made grey"} if self.grey else set()
-        if model:  # start-up is not the first picture's time
-            model(np.zeros((64, 64, 3), np.uint8))
 
     def load(self, pair: Pair) -> tuple[Any, np.ndarray]:
         target = self.read(pair.target, pair)

@@ -54,13 +54,16 @@ def check_whole(path: Path) -> None:
     """A server need not say how long a file is, but the file itself does."""
     is_safetensors = container(path) == "safetensors"
     try:
-        if is_safetensors:
-            import safetensors
-
-            with safetensors.safe_open(path, "numpy"):
-                return
         with path.open("rb") as file:
-            if file.read(2) == b"PK":
+            head = file.read(8)
+            if is_safetensors:  # its own reader would import NumPy
+                tensors = msgspec.json.decode(file.read(int.from_bytes(head, "little")))
+                tensors.pop("__metadata__", None)
+                end = max(tensor["data_offsets"][1] for tensor in tensors.values())
+                if file.tell() + end != path.stat().st_size:
+                    raise EOFError
+                return
+            if head.startswith(b"PK"):
                 return zipfile.ZipFile(file).close()
         from restore_cli.weights import pickles  # only loading measures torch's old format
 
