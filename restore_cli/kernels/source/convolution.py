@@ -10,6 +10,7 @@ from restore_cli.kernels.source.vector import (
     OPERAND,
     STEP,
     VECTOR,
+    Vector,
     fma,
     function,
     load,
@@ -79,15 +80,16 @@ def _transform_inputs(x: int, step: int, out: int, out_step: int) -> None:
 
 
 @function()
-def _transform_products(x: int, step: int, out: int, out_step: int) -> None:
+def _transform_products(x: int, step: int) -> tuple[Vector, Vector, Vector, Vector]:
     """Six products -> four outputs."""
     m1, m2, m3, m4 = load(x + step), load(x + 2 * step), load(x + 3 * step), load(x + 4 * step)
     even_a, odd_a, even_b, odd_b = m1 + m2, m1 - m2, m3 + m4, m3 - m4
-    store(out, load(x) + even_a + even_b)
-    store(out + out_step, fma(splat(A), odd_a, splat(B) * odd_b))
-    store(out + 2 * out_step, fma(splat(A * A), even_a, splat(B * B) * even_b))
-    last = fma(splat(B * B * B), odd_b, load(x + 5 * step))
-    store(out + 3 * out_step, fma(splat(A * A * A), odd_a, last))
+    return (
+        load(x) + even_a + even_b,
+        fma(splat(A), odd_a, splat(B) * odd_b),
+        fma(splat(A * A), even_a, splat(B * B) * even_b),
+        fma(splat(A * A * A), odd_a, fma(splat(B * B * B), odd_b, load(x + 5 * step))),
+    )
 
 
 @function()
@@ -123,23 +125,31 @@ def _write_tile(
     products: int, plane: int, width: int, bias: int, relu: int, skip: int,
     out: int, line: int, rows: int, columns: int, scratch: int,
 ) -> None:  # fmt: skip
-    between, done = scratch, scratch + 24 * VECTOR
-    lowest = splat(0 if relu else -math.inf)
+    lowest, row = splat(0 if relu else -math.inf), width * 4
     for part in range(vectors_in(width)):
         at, count = part * VECTOR, width - part * LANES
         for j in range(6):
-            _transform_products(
-                products + at + j * plane, 6 * plane, between + j * VECTOR, 6 * VECTOR
-            )
+            y0, y1, y2, y3 = _transform_products(products + at + j * plane, 6 * plane)
+            store(scratch + j * VECTOR, y0)
+            store(scratch + (6 + j) * VECTOR, y1)
+            store(scratch + (12 + j) * VECTOR, y2)
+            store(scratch + (18 + j) * VECTOR, y3)
         offset = load_first(bias + at, count)
+        # Pixels past the edge get a count of 0, which spares the others a loop.
+        c1, c2, c3 = count * (columns > 1), count * (columns > 2), count * (columns > 3)
         for i in range(rows):
-            _transform_products(between + 6 * i * VECTOR, VECTOR, done, VECTOR)
-            for j in range(columns):
-                place = i * line + j * width * 4 + at
-                value = most(lowest, load(done + j * VECTOR) + offset)
-                if skip:
-                    value = value + load_first(skip + place, count)
-                store_first(out + place, value, count)
+            y0, y1, y2, y3 = _transform_products(scratch + 6 * i * VECTOR, VECTOR)
+            y0, y1 = most(lowest, y0 + offset), most(lowest, y1 + offset)
+            y2, y3 = most(lowest, y2 + offset), most(lowest, y3 + offset)
+            if skip:
+                here = skip + i * line + at
+                y0, y1 = y0 + load_first(here, count), y1 + load_first(here + row, c1)
+                y2, y3 = y2 + load_first(here + 2 * row, c2), y3 + load_first(here + 3 * row, c3)
+            here = out + i * line + at
+            store_first(here, y0, count)
+            store_first(here + row, y1, c1)
+            store_first(here + 2 * row, y2, c2)
+            store_first(here + 3 * row, y3, c3)
 
 
 @function()

@@ -6,7 +6,6 @@ its bias and its weights, step by step.
 """
 
 from itertools import product
-from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -26,6 +25,7 @@ from restore_cli.kernels.source.vector import (
 from restore_cli.kernels.target import HEADER_BYTES
 
 WIDEST = 4 if LANES == 16 else 2  # the vectors that six rows of sums leave registers for
+SHAPES = sorted({*product((4, 6), range(1, WIDEST + 1)), (4, 3)})  # rows and vectors
 
 
 def _multiply_add(b: Builder, x: Value, weight: Value, sums: Value) -> Value:
@@ -40,10 +40,11 @@ def _multiply_add(b: Builder, x: Value, weight: Value, sums: Value) -> Value:
     return sums
 
 
-def _emit_tile(b: Builder, height: int, vectors: int, arguments: tuple[Value, ...]) -> None:
-    """Sums held in registers. Rows past the last one repeat it, which needs no further code."""
-    a, a_row, a_step, rows, w, w_vector, w_step, steps, outputs, bias = arguments[:10]
-    start, start_row, out, out_row, out_vector = arguments[10:]
+def _emit_tiles(b: Builder, height: int, vectors: int, arguments: list[Value]) -> None:
+    """Tiles one below the other, each with its sums in registers. Where there are fewer rows than
+    the height, the spare ones repeat the last, which needs no further code."""
+    tiles, a, a_row, a_step, rows, w, w_vector, w_step, steps, outputs, bias = arguments[:11]
+    start, start_row, out, out_row, out_vector = arguments[11:]
 
     def at(base: Value, *terms: tuple[Value, Value]) -> Value:
         for index, distance in terms:
@@ -54,36 +55,40 @@ def _emit_tile(b: Builder, height: int, vectors: int, arguments: tuple[Value, ..
     across = [I64(column) for column in range(vectors)]
     counts = [*[I64(LANES)] * (vectors - 1), b.sub(outputs, I64(LANES * (vectors - 1)))]
     cells = list(product(range(height), range(vectors)))
-    sums = {cell: cgutils.alloca_once_value(b, FLOATS(0.0)) for cell in cells}
-    with b.if_then(b.icmp_signed("!=", bias, I64(0))):
+    sums = {cell: cgutils.alloca_once(b, FLOATS) for cell in cells}
+    with cgutils.for_range(b, tiles) as tile:
+        top = b.mul(tile.index, I64(height))
+        for cell in cells:
+            b.store(FLOATS(0.0), sums[cell])
+        with b.if_then(b.icmp_signed("!=", bias, I64(0))):
+            for row, column in cells:
+                b.store(v.emit_load(b, at(bias, (across[column], w_vector))), sums[row, column])
+        with cgutils.for_range(b, steps) as step:
+            weights = [v.emit_load(b, at(w, (c, w_vector), (step.index, w_step))) for c in across]
+            for row in range(height):
+                address = at(a, (top, a_row), (step.index, a_step), (down[row], a_row))
+                x = v.emit_splat(b, v.emit_load(b, address, v.F32))
+                for column, weight in enumerate(weights):
+                    held = sums[row, column]
+                    b.store(_multiply_add(b, x, weight, b.load(held)), held)
+        with b.if_then(b.icmp_signed("!=", start, I64(0))):
+            for row, column in cells:
+                address = at(start, (top, start_row), (down[row], start_row))
+                address = b.add(address, I64(column * VECTOR))
+                before = v.emit_load_first(b, address, counts[column])
+                b.store(b.fadd(before, b.load(sums[row, column])), sums[row, column])
         for row, column in cells:
-            b.store(v.emit_load(b, at(bias, (across[column], w_vector))), sums[row, column])
-    with cgutils.for_range(b, steps) as loop:
-        weights = [v.emit_load(b, at(w, (c, w_vector), (loop.index, w_step))) for c in across]
-        for row in range(height):
-            x = v.emit_load(b, at(a, (down[row], a_row), (loop.index, a_step)), v.F32)
-            x = v.emit_splat(b, x)
-            for column, weight in enumerate(weights):
-                b.store(_multiply_add(b, x, weight, b.load(sums[row, column])), sums[row, column])
-    with b.if_then(b.icmp_signed("!=", start, I64(0))):
-        for row, column in cells:
-            address = at(start, (down[row], start_row), (across[column], I64(VECTOR)))
-            before = v.emit_load_first(b, address, counts[column])
-            b.store(b.fadd(before, b.load(sums[row, column])), sums[row, column])
-    for row, column in cells:
-        address = at(out, (down[row], out_row), (across[column], out_vector))
-        v.emit_store_first(b, address, b.load(sums[row, column]), counts[column])
+            address = at(out, (top, out_row), (across[column], out_vector), (down[row], out_row))
+            v.emit_store_first(b, address, b.load(sums[row, column]), counts[column])
 
 
-@v.instruction(v.void, v.integer, v.integer, v.types.UniTuple(v.integer, 15))
-def _tile(b: Builder, height: Value, vectors: Value, arguments: Value) -> None:
-    shapes: list[Any] = [*product((4, 6), range(1, WIDEST + 1)), *[(4, 3)] * (WIDEST == 2)]
-    for shape in shapes:
-        same = (
-            b.icmp_signed("==", x, I64(n)) for x, n in zip((height, vectors), shape, strict=True)
-        )
-        with b.if_then(b.and_(*same)):
-            _emit_tile(b, shape[0], shape[1], tuple(cgutils.unpack_tuple(b, arguments)))
+@v.instruction(v.void, v.types.UniTuple(v.integer, 18))
+def _tiles(b: Builder, packed: Value) -> None:
+    height, vectors, *arguments = cgutils.unpack_tuple(b, packed)
+    for rows, across in SHAPES:
+        tests = b.icmp_signed("==", height, I64(rows)), b.icmp_signed("==", vectors, I64(across))
+        with b.if_then(b.and_(*tests)):
+            _emit_tiles(b, rows, across, arguments)
 
 
 @function()
@@ -98,14 +103,16 @@ def multiply(
         vectors = 3 if left == WIDEST + 1 else min(left, WIDEST)  # a lone vector is slow
         row = 0
         while row < rows:
-            height = 4 if vectors > WIDEST or rows - row <= 4 or 6 < rows - row <= 8 else 6
-            _tile(height, vectors, (
-                a + row * a_row, a_row, a_step, rows - row,
+            rest = rows - row
+            height = 4 if vectors > WIDEST or rest <= 4 or 6 < rest <= 8 else 6
+            tiles = max(1, rest // 4 if height == 4 else rest // 6 - (0 < rest % 6 <= 2))
+            _tiles((
+                height, vectors, tiles, a + row * a_row, a_row, a_step, rest,
                 w, w_vector, w_step, steps, outputs, bias,
                 start + row * start_row if start else 0, start_row,
                 out + row * out_row, out_row, out_vector,
             ))  # fmt: skip
-            row += height
+            row += tiles * height
         w, out = w + vectors * w_vector, out + vectors * out_vector
         bias = bias + vectors * w_vector if bias else 0
         start = start + vectors * VECTOR if start else 0
