@@ -77,13 +77,21 @@ FORMATS = {
         longest_side=32_768,
         metadata="icc cicp exif xmp dpi",
     ),
+    "JXL": Format(
+        ".jxl",
+        rb"\xff\x0a|\0\0\0\x0cJXL ",
+        "jxl",
+        "uint8 float32 uint16",
+        longest_side=2**30,
+        metadata="icc cicp exif xmp dpi",
+    ),
     "BMP": Format(".bmp", rb"BM.{12}[\x0c-\x7c]\0\0\0", "bmp", alpha=False, metadata="dpi"),
     "GIF": Format(".gif", rb"GIF8[79]a", "gif", written_as=".png"),
 }
 READABLE = {ext: name for name, row in FORMATS.items() for ext in row.extensions.split()}
 WRITABLE = {ext: name for ext, name in READABLE.items() if not FORMATS[name].written_as}
 # Pictures that we cannot read count too: a folder's run reports them instead of leaving them out.
-UNSUPPORTED = {".exr", ".jp2", ".jxl", ".pgm", ".pnm", ".ppm", ".psd", ".tga"}
+UNSUPPORTED = {".exr", ".jp2", ".pgm", ".pnm", ".ppm", ".psd", ".tga"}
 PICTURES = {*READABLE, *UNSUPPORTED}
 
 

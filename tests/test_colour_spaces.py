@@ -77,7 +77,8 @@ def test_formats_without_code_points_show_the_same_colours(name, extension):
 @pytest.mark.parametrize(("bits", "cicp"), [(8, (12, 13)), (10, (9, 16)), (12, (9, 18))])
 def test_code_points_and_depth_stay(bits, cicp, extension):
     before = restore_cli.read(avif(signal(SRGB_TO_2020, "pq", bits), bits, *cicp))
-    assert restore_cli.save(before, name := f"a.{extension}") == ()
+    name = f"a.{extension}"
+    assert restore_cli.save(before, name) == ()
     after = restore_cli.read(name)
     assert (after.metadata.cicp, after.transfer) == (
         cicp,

@@ -65,7 +65,6 @@ BAD = {
     "animated.gif": "3 frames",
     "animated.png": "3 frames",
     "animated.webp": "3 frames",
-    "camera_raw.dng": "camera raw",
     "._DSC_0042.JPG": "not an image",
     "DSC_0042.xmp": "not an image",
     "bad_truncated.jpg": "truncated",
@@ -160,7 +159,8 @@ def test_the_whole_folder(restore):
     ran = restore("denoise", FILES, "-o", "out", "--json")
     failed = {Path(r["input"]).name for r in ran.records if r["status"] == "failed"}
     assert (ran.status, failed) == (1, set(BAD) - {"._DSC_0042.JPG", "DSC_0042.xmp"})
-    assert set(visible_files("out")) == {*GOOD, "plain_portrait.png", "twin.jpg", "twin.png"}
+    others = {"plain_portrait.png", "twin.jpg", "twin.png", "camera_raw.tif"}
+    assert set(visible_files("out")) == {*GOOD, *others}
     noted = {Path(r["input"]).name for r in ran.records if r["notes"]}
     assert {"print_cmyk_icc.jpg", "print_cmyk_untagged.jpg"} <= noted
 
@@ -193,8 +193,7 @@ def test_rarer_tiff_layouts():
     tifffile.imwrite("jpeg.tif", photo(), compression="jpeg")
     assert decibels(restore_cli.read("jpeg.tif").pixels, photo()) > 28
     Path("raw.tif").write_bytes((FILES / "camera_raw.dng").read_bytes())
-    with pytest.raises(restore_cli.ImageError, match="camera raw"):
-        restore_cli.read("raw.tif")
+    assert restore_cli.read("raw.tif").size == (96, 64)  # and not its preview
 
 
 def test_png_text_and_accented_credits_survive(restore):
@@ -214,7 +213,7 @@ def test_strip_metadata_keeps_only_the_profile(restore):
     assert "xmp" not in info
 
 
-@pytest.mark.parametrize("extension", ["jpg", "png", "tif", "webp", "avif", "heic", "bmp"])
+@pytest.mark.parametrize("extension", ["jpg", "png", "tif", "webp", "avif", "heic", "jxl", "bmp"])
 @pytest.mark.parametrize("name", ["editor_rgb16.tif", "gray_alpha16.png", "gray_progressive.jpg"])
 def test_any_file_goes_to_any_format(restore, name, extension):
     ran = restore("denoise", FILES / name, "--strength", 0, "-o", f"a.{extension}")
@@ -222,7 +221,7 @@ def test_any_file_goes_to_any_format(restore, name, extension):
     before, after = (restore_cli.read(path) for path in (FILES / name, f"a.{extension}"))
     assert ("cut to 8" in ran.err) == (after.pixels.itemsize < before.pixels.itemsize)
     assert ("flattened" in ran.err) == (before.alpha is not None and after.alpha is None)
-    if before.alpha is None and "converted to sRGB" not in ran.err:
+    if before.alpha is None and "converted" not in ran.err:
         assert decibels(*(restore_cli.to_pil(p).convert("RGB") for p in (before, after))) > 30
 
 

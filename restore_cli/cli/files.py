@@ -51,7 +51,7 @@ class Batching:
         str | None,
         Option(
             metavar="EXT",
-            help="jpg, png, tif, webp, avif, heic, bmp. Default: the input's; a mask is png.",
+            help="jpg, png, tif, webp, avif, heic, jxl, bmp. Default: the input's; a mask is png.",
         ),
     ] = None
     quality: Annotated[

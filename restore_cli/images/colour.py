@@ -145,8 +145,15 @@ def profile_space(icc: bytes) -> str:
     return icc[16:20].decode("latin-1").strip().lower()
 
 
-def to_srgb(colour: np.ndarray, icc: bytes) -> np.ndarray | None:
-    """Uint8 or uint16 grey, RGB or CMYK, through its profile; None if that is unusable."""
+def is_srgb(icc: bytes) -> bool:
+    cube = np.indices((6, 6, 6), np.uint8).reshape(3, 1, -1).T * np.uint8(51)
+    cube = cube[..., :1] if profile_space(icc) == "gray" else cube
+    converted = convert(cube, icc)
+    return converted is not None and np.allclose(converted, cube, atol=2)
+
+
+def convert(colour: np.ndarray, icc: bytes, target: bytes | None = None) -> np.ndarray | None:
+    """Grey, RGB or CMYK, from its profile to `target` or sRGB; None if the profile is unusable."""
     import imagecodecs
 
     space = {1: "gray", 3: "rgb", 4: "cmyk"}[colour.shape[2]]
@@ -155,7 +162,7 @@ def to_srgb(colour: np.ndarray, icc: bytes) -> np.ndarray | None:
         converted = imagecodecs.cms_transform(
             np.ascontiguousarray(colour[..., 0] if grey else colour),
             icc,
-            profile(grey=True) if grey else imagecodecs.cms_profile("srgb"),
+            target or (profile(grey=True) if grey else imagecodecs.cms_profile("srgb")),
             colorspace=space,
             outcolorspace="gray" if grey else "rgb",
             planar=False,

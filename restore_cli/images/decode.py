@@ -86,7 +86,7 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 def from_cmyk(inks: np.ndarray, found: Metadata) -> tuple[np.ndarray, Metadata, str]:
     """sRGB pixels, their metadata, and a note."""
     how = " through its profile"
-    rgb = colour.to_srgb(inks, found.icc) if found.icc and inks.dtype.kind == "u" else None
+    rgb = colour.convert(inks, found.icc) if found.icc and inks.dtype.kind == "u" else None
     if rgb is None:
         rgb, how = by_rows(inks, lambda ink: (1 - ink[..., :3]) * (1 - ink[..., 3:])), ""
     return rgb, replace(found, icc=None), f"CMYK was converted to sRGB{how}"

@@ -19,7 +19,7 @@ def open_container(data: bytes, request: decode.Request) -> Any:
     heif = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     grid = heif.info.get("tiling") or {}  # some writers do not mark its tiles as hidden
     tiles = grid.get("num_columns", 0) * grid.get("num_rows", 0)
-    request.check(*heif.size, 1 if len(heif) == tiles + 1 else len(heif))
+    request.check(heif.size[0], heif.size[1], 1 if len(heif) == tiles + 1 else len(heif))
     return heif
 
 

@@ -31,7 +31,7 @@ SLACK = 8  # bytes that some encoders leave unused at the end of a scan
 class Stream:
     """One JPEG, taken apart."""
 
-    coded: list[bytes] = field(default_factory=lambda: [b"\xff\xd8"])
+    coded: list[bytes | memoryview] = field(default_factory=lambda: [b"\xff\xd8"])
     """Only what the decoder needs, so that whatever it complains of concerns the picture."""
     extras: list[tuple[int, bytes]] = field(default_factory=list)
     process: int = 0
@@ -84,23 +84,24 @@ def _split(data: bytes, start: int = 0) -> Stream:
             if not body[-1] & 15 or stream.process in LOSSLESS:
                 stream.finished |= {(c, k) for c in body[1:-3:2] for k in range(first, last + 1)}
             following = MARKER.search(data, at)
-            scan, at = data[at : (end := following.start() if following else len(data))], end
-            if not following and scan.endswith(b"\0\0\0"):  # zeros would decode as picture
-                scan = scan.rstrip(b"\0") + b"\0"
-            stream.coded.append(scan)
+            # A file that was cut may be filled up with zeros, which would decode as picture.
+            end = following.start() if following else len(data.rstrip(b"\0")) + 2
+            stream.coded.append(memoryview(data)[at:end])
+            at = max(at, end)
     return stream
 
 
 def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
     stream = _split(data)
+    if not stream.closed and data.endswith(b"\xff\xd9"):  # damage has looked like a segment
+        stream.closed = stream.end == len(data)
     if not stream.closed and not (0 < 64 * stream.channels <= len(stream.finished)):
         raise ImageError(decode.TRUNCATED)
     if not stream.process:
         raise ImageError("is damaged: it has no frame header")
     request.check(*stream.size)
     _check_rest(data, stream, lost)
-    del data
     found, notes = _metadata(stream, lost), []
     pixels = _pixels(stream)
     if stream.channels == 4:
@@ -114,7 +115,6 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
 def _pixels(stream: Stream) -> np.ndarray:
     last = stream.coded[-1]
     coded = b"".join([*stream.coded, b"\xff\xd9"])
-    stream.coded.clear()
     space = {1: "gray", 4: "cmyk"}.get(stream.channels, "rgb")
     try:
         if stream.bits == 8:
@@ -150,6 +150,10 @@ def _check_rest(data: bytes, main: Stream, lost: list[str]) -> None:
         announced, end = announced - 1, other.end
         lost.append("appended pictures")
     decode.check_end(data, end, lost)
+
+
+def metadata_of(data: bytes, lost: list[str]) -> Metadata:
+    return _metadata(_split(data), lost)
 
 
 def _metadata(stream: Stream, lost: list[str]) -> Metadata:

@@ -3,6 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import imagecodecs
@@ -32,6 +33,10 @@ def _chunk(kind: bytes, body: bytes) -> bytes:
     return struct.pack(">I4s", len(body), kind) + body + zlib.crc32(kind + body).to_bytes(4)
 
 
+def _is_sound(chunk: memoryview) -> bool:
+    return imagecodecs.deflate_crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])  # type: ignore[arg-type]
+
+
 def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
     if len(data) < SIGNATURE_AND_HEADER:
@@ -43,7 +48,7 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
     request.check(width, height)
     indices = request.indices and (model == 3 or bits == 1)
     coded, chunks, view = [memoryview(SIGNATURE)], list[tuple[bytes, bytes]](), memoryview(data)
-    at, closed = len(SIGNATURE), False
+    at, closed, keyed = len(SIGNATURE), False, False
     while at + 12 <= len(data) and not closed:
         length, kind = struct.unpack_from(">I4s", data, at)
         if not kind.isalpha():
@@ -54,31 +59,41 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
             coded.append(memoryview(_chunk(kind, ramp) if kind == b"PLTE" else b""))
         elif kind in PIXEL_CHUNKS:
             coded.append(whole)
-        elif zlib.crc32(whole[4:-4]).to_bytes(4) == whole[-4:]:
+            keyed |= kind == b"tRNS"
+        elif _is_sound(whole):
             chunks.append((kind, bytes(whole[8:-4])))
         elif not closed:
             lost.append(f"damaged {kind.decode()} chunk")
     if animation := dict(chunks).get(b"acTL"):
         request.check(width, height, int.from_bytes(animation[:4]))
     decode.check_end(data, at, lost)
+    found = _metadata(chunks, lost)
+    plain = model in (2, 6) and bits == 8 and not keyed and closed and not lost
+    if plain and all(map(_is_sound, coded[1:])):  # spng is faster, but tests no checksum
+        with suppress(imagecodecs.SpngError):
+            return decode.finish(_full_range(imagecodecs.spng_decode(data), chunks), found, lost)
     try:
         pixels = imagecodecs.png_decode(b"".join([*coded, _chunk(b"IEND", b"")]))
-    except (imagecodecs.PngError, UnicodeError) as error:  # some of its messages are garbled
+    except (imagecodecs.PngError, UnicodeError) as error:  # some of its messages come garbled
         cut = not closed and (at + 12 > len(data) or not any(data[at : at + 12]))
         message = "is damaged: its pixel data or their checksum is wrong"
         raise ImageError(decode.TRUNCATED if cut else message) from error
     if indices:
         pixels = np.atleast_3d(pixels)[..., :1]
         return Picture(pixels.copy() if model == 3 else pixels // 255, format=decode.PALETTE)
+    return decode.finish(_full_range(pixels, chunks), found, lost)
+
+
+def _full_range(pixels: np.ndarray, chunks: list[tuple[bytes, bytes]]) -> np.ndarray:
     if dict(chunks).get(b"cICP", b"")[3:] == b"\0":  # video's narrow range
-        part = np.atleast_3d(pixels)[..., : 3 if model & 2 else 1]
-        part[:] = by_rows(part, lambda rows: (rows * (256 - 256 / 2**bits) - 16) / 219)
-    return decode.finish(pixels, _metadata(chunks, lost), lost)
+        part, span = Picture(np.atleast_3d(pixels)).colour, 256 - 256 / 256**pixels.itemsize
+        part[:] = by_rows(part, lambda rows: (rows * span - 16) / 219)
+    return pixels
 
 
 def _metadata(chunks: list[tuple[bytes, bytes]], lost: list[str]) -> Metadata:
     fields: dict[str, Any] = {}
-    text, budget = [], MOST_INFLATED
+    text, budget, has_profile = [], MOST_INFLATED, b"iCCP" in dict(chunks)
 
     def inflate(data: bytes) -> bytes:
         nonlocal budget
@@ -95,7 +110,7 @@ def _metadata(chunks: list[tuple[bytes, bytes]], lost: list[str]) -> Metadata:
                 fields["icc"] = inflate(value[1:])
             elif kind == b"cICP":
                 fields["cicp"] = struct.unpack("BBxx", body)
-            elif kind == b"sRGB" and b"iCCP" not in dict(chunks):
+            elif kind == b"sRGB" and not has_profile:
                 fields.setdefault("cicp", colour.SRGB)
             elif kind == b"gAMA" and 0.1 < (inverse := int.from_bytes(body) / UNIT) < 10:
                 fields["gamma"] = 1 / inverse

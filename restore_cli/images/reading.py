@@ -14,6 +14,7 @@ from restore_cli.errors import ImageError, reason
 from restore_cli.images import decode
 from restore_cli.images.picture import Picture
 
+HEAD = 64
 UNSUPPORTED = "not implemented|unsupported|not supported|exceeds limit"
 
 for _library in ("tifffile", "imagecodecs"):  # with no handler, their remarks go to stderr
@@ -33,11 +34,14 @@ def read(
     request = decode.Request(max_megapixels, indices)
     try:
         if isinstance(source, bytes):
-            return _read(io.BytesIO(source), "", request)
+            return _read(io.BytesIO(source), source[:HEAD], "", request)
         path = Path(source)
         with path.open("rb") as file:
-            seekable = file if file.seekable() else io.BytesIO(file.read())
-            return _read(seekable, path.suffix.lower(), request)
+            if not file.seekable():
+                return read(file.read(), max_megapixels=max_megapixels, indices=indices)
+            head = file.raw.read(HEAD)  # past the buffer, or reading the whole would copy it twice
+            file.raw.seek(0)
+            return _read(file, head or b"", path.suffix.lower(), request)
     except ImageError:
         raise
     except MemoryError:
@@ -61,10 +65,9 @@ def read_named(path: str | os.PathLike[str], *, indices: bool = False) -> Pictur
         raise ImageError(f"{path}: {error}") from error
 
 
-def _read(file: BinaryIO, extension: str, request: decode.Request) -> Picture:
-    if not (head := file.read(64)):
+def _read(file: BinaryIO, head: bytes, extension: str, request: decode.Request) -> Picture:
+    if not head:
         raise ImageError("is an empty file")
-    file.seek(0)
     kind = formats.identify(head)
     if kind in (None, "TIFF") and formats.READABLE.get(extension) == "RAW":
         kind = "RAW"  # most raw files are TIFFs whose first picture is a preview

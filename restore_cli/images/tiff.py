@@ -53,9 +53,9 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
         request.check(page.imagewidth, page.imagelength, max(len(pages), page.imagedepth, planes))
         if page.samplesperpixel > 4:  # each three further bands count as another picture
             request.check(page.imagewidth * math.ceil(page.samplesperpixel / 4), page.imagelength)
-        if _end(page) > tiff.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
+        if data_end(page) > tiff.filehandle.size or len(page.dataoffsets) < math.prod(page.chunked):
             raise ImageError(decode.TRUNCATED)
-        _check_rest(file, max(map(_end, everything)))
+        _check_rest(file, max(map(data_end, everything)))
         lost += [name for code, name in NOT_KEPT.items() if code in page.tags]
         lost += ["mask" for other in everything if other.is_mask]
         found = _metadata(exif.Reader(file, big=tiff.is_bigtiff), page, lost)
@@ -65,7 +65,7 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
         return _picture(samples, model, page, found, lost)
 
 
-def _end(page: TiffPage) -> int:
+def data_end(page: TiffPage) -> int:
     return max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0)
 
 
@@ -76,7 +76,7 @@ def _check_rest(file: BinaryIO, end: int) -> None:
     for found in list(re.finditer(formats.FORMATS["TIFF"].signature, rest))[:16]:
         with suppress(tifffile.TiffFileError, IndexError, ValueError):
             with tifffile.TiffFile(file, name="next.tif", offset=end + found.start()) as other:
-                is_picture = other.pages.first.size and _end(other.pages.first)
+                is_picture = other.pages.first.size and data_end(other.pages.first)
             if is_picture:
                 raise ImageError(decode.SEVERAL)
 
@@ -90,7 +90,7 @@ def _metadata(reader: exif.Reader, page: TiffPage, lost: list[str]) -> Metadata:
         """IPTC is often declared as 32-bit numbers."""
         return exif.packed(tags[code], reader.order) if code in tags else b""
 
-    calibration, nodata = {}, None
+    calibration, nodata = exif.Directory(), None
     in_inches = exif.number(tags, Base.ResolutionUnit, 2) == 2
     if (
         "unit=" in page.description
@@ -234,7 +234,9 @@ def encode(picture: Picture, quality: int | None, lost: list[str]) -> Iterator[b
     tags[Base.StripOffsets] = exif.longs(len(exif.serialise(tags, found.byte_order)))
     yield exif.serialise(tags, found.byte_order)
     yield (
-        np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(found.byte_order))
+        np.ascontiguousarray(
+            pixels, pixels.dtype.newbyteorder(">" if found.byte_order == ">" else "<")
+        )
         .view(np.uint8)
         .data
     )

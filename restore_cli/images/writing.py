@@ -17,7 +17,7 @@ from restore_cli.images.picture import Picture, by_rows, convert_depth, white
 from restore_cli.system import atomic
 
 DEFAULT_QUALITY = 95
-LOSSLESS_FROM_ANY = ("WEBP",)
+LOSSLESS_FROM_ANY = ("WEBP", "JXL")
 METADATA_NAMES = {
     **{name: name.upper() for name in ("exif", "xmp", "iptc", "dpi")},
     **{name: name for name in ("comment", "text", "calibration")},
@@ -95,10 +95,10 @@ def _fit_colour(picture: Picture, kind: str) -> Picture:
         return picture
     source = picture if picture.pixels.dtype.kind == "u" else _as_integers(picture, np.dtype("u2"))
     if space == "gray" and not grey:  # such as a tinted overlay
-        flat = colour.to_srgb(source.colour.reshape(len(source.pixels), -1, 1), found.icc)
+        flat = colour.convert(source.colour.reshape(len(source.pixels), -1, 1), found.icc)
         converted = None if flat is None else flat.reshape(source.colour.shape)
     else:
-        converted = colour.to_srgb(source.rgb if space == "rgb" else source.colour, found.icc)
+        converted = colour.convert(source.rgb if space == "rgb" else source.colour, found.icc)
     if converted is None:
         return _with_colour(
             picture, picture.colour, "its colour profile is unusable, and was left out"
