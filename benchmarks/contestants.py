@@ -2,10 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import cv2
 import numpy as np
@@ -14,10 +12,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import restore_cli
-from restore_cli import models
+from restore_cli import models, tasks
 from restore_cli.engine import devices
-from restore_cli.models.base import freeze
-from restore_cli.weights import checkpoint
+from restore_cli.weights import checkpoint, loading
 
 Run = Callable[[np.ndarray], np.ndarray]
 
@@ -43,12 +40,12 @@ MODELS = {
 }
 
 
-def weights(name: str, folder: Path) -> Path | None:
+def weights(name: str, folder: Path, seed: int = 0) -> Path | None:
     """A file in the published layout where spandrel has to read it too."""
     _, arch, config, in_spandrel = MODELS[name]
-    path = folder / f"{name}.{'pth' if in_spandrel else 'safetensors'}"
+    path = folder / f"{name}-{seed}.{'pth' if in_spandrel else 'safetensors'}"
     if arch and not path.exists():
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         network = models.build(arch, config)
         if in_spandrel:
             torch.save(network.state_dict(), path)
@@ -57,23 +54,24 @@ def weights(name: str, folder: Path) -> Path | None:
     return path if arch else None
 
 
-def load(name: str, folder: Path, **options: str):
-    path = weights(name, folder)
+def load(name: str, folder: Path, seed: int = 0, **options: str):
+    path = weights(name, folder, seed)
     return restore_cli.load(MODELS[name].task, None if path else "lite", weights=path, **options)
 
 
-def unsplit() -> ExitStack:
-    """Makes our networks work on whole maps with torch's own threads, as any others do."""
-    stack = ExitStack()
-    for name, module in list(sys.modules.items()):
-        if name.startswith("restore_cli.models") and hasattr(module, "is_split"):
-            stack.enter_context(mock.patch.object(module, "is_split", lambda _: False))
-    return stack
+def definition(name: str, folder: Path, seed: int = 0) -> torch.nn.Module:
+    """Our network in plain torch."""
+    path = weights(name, folder, seed)
+    task = tasks.find(MODELS[name].task)
+    found = loading.find(
+        task, None if path else "lite", path, restore_cli.Listener(), offline=False
+    )
+    return found.network.eval().requires_grad_(False)
 
 
 def flops(network: torch.nn.Module, height: int, width: int) -> int:
-    """Of the convolutions and matrix products. Spoils the network."""
-    freeze(network.to("meta"))
+    """Of the convolutions and matrix products, computed directly. Spoils the network."""
+    network.to("meta")
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH), torch.no_grad():
         network(torch.empty(1, 3, height, width, device="meta"))
     return counter.get_total_flops()
@@ -94,15 +92,21 @@ def to_pixels(batch: np.ndarray | torch.Tensor) -> np.ndarray:
 def plain_network(name: str, folder: Path) -> tuple[torch.nn.Module, int]:
     """The authors' network from spandrel, or else ours; and the side its squares are padded to."""
     if not MODELS[name].in_spandrel:
-        network = load(name, folder, device="cpu", precision="fp32").engine.network
-        unsplit().pop_all()
-        return network, 0
+        return definition(name, folder).to(memory_format=torch.channels_last), 0
     import spandrel
     import spandrel_extra_arches
 
     spandrel_extra_arches.install()
     described = spandrel.ModelLoader().load_from_file(weights(name, folder)).eval()
     return described.model, 128 * described.size_requirements.square
+
+
+def precision(contestant: str, device: str) -> str:
+    """What a peer computes in."""
+    if contestant == "nl-means":
+        return "8-bit"
+    has_bf16 = "bf16" in devices.native_precisions(devices.choose_device(device))
+    return "bf16" if has_bf16 and contestant in ("compiled", "openvino") else "fp32"
 
 
 def prepare(name: str, contestant: str, folder: Path, device: str) -> Run:
@@ -132,15 +136,15 @@ def prepare(name: str, contestant: str, folder: Path, device: str) -> Run:
 
 
 def _eager(network: torch.nn.Module, device: torch.device) -> Callable:
-    freeze(network.to(device))
+    network.to(device)
     return lambda batch: network(batch.to(device)).cpu()
 
 
 def _compiled(network: torch.nn.Module, device: torch.device) -> Callable:
     """With frozen weights, and in bf16 where that is native."""
-    freeze(network.to(device))
+    network.to(device)
     compiled = torch.compile(network, dynamic=False, options={"freezing": True})
-    has_bf16 = "bf16" in devices.native_precisions(device)
+    has_bf16 = precision("compiled", str(device)) == "bf16"
 
     def call(batch: torch.Tensor) -> torch.Tensor:
         with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16):

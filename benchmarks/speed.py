@@ -23,8 +23,9 @@ from common import RESTORE, decibels, header, picture, row, timed
 from contestants import MODELS
 
 from restore_cli.engine import devices
+from restore_cli.engine.backends import Kernels
 from restore_cli.engine.precision import DTYPES
-from restore_cli.models import products
+from restore_cli.kernels.layers.vit import linear
 
 KEPT_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": "1073741824", "MALLOC_TRIM_THRESHOLD_": "2147483647"}
 SMALL, HD, LARGE = (256, 256), (1280, 720), (4000, 3000)
@@ -84,7 +85,7 @@ def peak_rate(device: torch.device, precision: str) -> float:
     """FLOP/s of large matrix products, by the faster library."""
     side = 1536 if device.type == "cpu" else 8192
     matrix, times = torch.randn(side, side).to(device, DTYPES[precision]), []
-    for product in (torch.matmul, products.linear) * 12:
+    for product in (torch.matmul, linear if device.type == "cpu" else torch.matmul) * 12:
         started = time.perf_counter()
         with torch.no_grad():
             product(matrix, matrix)[0, 0].item()
@@ -102,20 +103,21 @@ def race(name: str, arguments: argparse.Namespace, peers_rows: list) -> None:
     model = contestants.load(name, arguments.folder, device=arguments.device)
     rate, sizes = peak_rate(model.engine.device, model.precision), races(name, arguments.every_peer)
     first, is_segmenter = next(iter(sizes)), MODELS[name].task == "segment"
-    work = contestants.flops(model.engine.network, *first[::-1])
+    work = contestants.flops(contestants.definition(name, arguments.folder), *first[::-1])
     for size, peers in sizes.items():
+        peers = [peer for peer in peers if peer in (arguments.peers or peers)]
         ours, megapixels = measure(name, "ours", size, arguments), math.prod(size) / 1e6
         seconds, label = float(ours["seconds"]), "{}x{}".format(*size)
         floor = work / rate * math.prod(size) / math.prod(first)
         has_floor = size == first if is_segmenter else name != "dehaze-lite"
         share = f"{floor / seconds:.0%} of {rate / 1e9:.0f} GFLOP/s" if has_floor else "-"
         cold, peak = through_cli(name, size, 1, arguments)
-        row(
-            name, label, f"{seconds:.2f}", f"{seconds / megapixels:.2f}", share, f"{cold:.1f}", peak
-        )
+        times = f"{seconds:.2f}", f"{seconds / megapixels:.2f}"
+        row(name, label, model.precision, *times, share, f"{cold:.1f}", peak)
         for peer in peers:
             own = peer != "nl-means" and not MODELS[name].in_spandrel
-            lead = [name, label, peer + ", our network" * own]
+            lead = [name, label, f"{peer}, our network" if own else peer]
+            lead.append(contestants.precision(peer, arguments.device))
             if not (theirs := measure(name, peer, size, arguments)):
                 peers_rows.append([*lead, "failed", *"---"])
                 continue
@@ -125,13 +127,14 @@ def race(name: str, arguments: argparse.Namespace, peers_rows: list) -> None:
             peers_rows.append([*lead, f"{pace:.2f}", f"{ratio:.2f}", wait, close])
     count = FOLDER_FILES["large" if MODELS[name].arch else "lite"]
     cold, peak = through_cli(name, SMALL, count, arguments)
-    row(name, f"{count} files of 256x256", "-", "-", "-", f"{cold:.1f}", peak)
+    row(name, f"{count} files of 256x256", model.precision, "-", "-", "-", f"{cold:.1f}", peak)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--every-peer", action="store_true", help="compile and export at 720p too")
+    parser.add_argument("--peers", nargs="+", help="only these")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--folder", type=Path, help="keeps weights and exports between runs")
     parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
@@ -140,7 +143,8 @@ def main() -> None:
         contestant, width, height = arguments.one
         return compete(arguments.models[0], contestant, (int(width), int(height)), arguments)
     print(devices.describe(devices.choose_device(arguments.device)), "torch", torch.__version__)
-    header("Model", "Input", "API, s", "s/MP", "Share of the floor", "CLI, s", "CLI peak, MB")
+    Kernels(devices.kernel_precisions())  # compiled once, outside every timing
+    header("Model", "Input", "Type", "API, s", "s/MP", "Share of the peak", "CLI, s", "CLI, MB")
     peers_rows: list[list] = []
     with tempfile.TemporaryDirectory() as scratch:
         arguments.folder = arguments.folder or Path(scratch)
@@ -148,7 +152,9 @@ def main() -> None:
             for name in arguments.models:
                 race(name, arguments, peers_rows)
         finally:
-            header("Model", "Input", "Peer", "s/MP", "Ratio", "First result, s", "Agreement")
+            header(
+                "Model", "Input", "Peer", "Type", "s/MP", "Ratio", "First result, s", "Agreement"
+            )
             for cells in peers_rows:
                 row(*cells)
 
