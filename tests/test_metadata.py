@@ -116,6 +116,7 @@ def test_xmp_promises_nothing_that_is_gone(namespace, name, part, form):
     picture = restore_cli.read(coded(photo(), xmp=packet))
     assert picture.notes == (f"not kept: {part}",)
     assert name.encode() not in written(picture)
+    assert namespace.encode() not in written(picture)
     assert b'Rating="4"' in written(picture)
 
 

@@ -106,6 +106,12 @@ def test_avif_rotation_and_mirroring(orientation):
     assert decibels(restore_cli.read(data).pixels, expected) > 45
 
 
+@pytest.mark.parametrize("name", ["web_orient6.avif", "phone_orient6.heic"])
+def test_a_garbled_item_type_does_not_crash_the_decoder(name):
+    data = (FILES / name).read_bytes().replace(b"rdf+xml", b"rd\xe7+xml", 1)
+    assert restore_cli.read(data).size == (64, 96)
+
+
 def test_avif_clean_aperture():
     data = (FILES / "clap.avif").read_bytes()
     assert np.array_equal(
@@ -131,6 +137,9 @@ def test_other_colour_models_in_tiff():
     planes = np.moveaxis(np.array(image.convert("YCbCr")), 2, 0)
     picture = tiff(planes, photometric="ycbcr", planarconfig="separate", subsampling=(1, 1))
     assert decibels(picture.pixels, photo()) > 40
+    planes = np.moveaxis(photo(), 2, 0)
+    picture = tiff(planes, photometric="rgb", planarconfig="separate", compression="jpeg")
+    assert decibels(picture.pixels, photo()) > 28
     lab = xyz2lab(rgb2xyz(photo())) * (655.35, 256, 256)
     picture = tiff(np.rint(lab).astype(int).astype(np.uint16), photometric="cielab")
     assert decibels(picture.pixels / 257, photo()) > 35  # its white is D65

@@ -27,10 +27,8 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
 
         sequence = AvifImageFile(io.BytesIO(data))
         request.check(*sequence.size, sequence.n_frames)
-    container, properties = (
-        heif.open_container(data, request),
-        boxes.primary_properties(top[b"meta"]),
-    )
+    container = heif.open_container(data, meta := top.get(b"meta", b""), request)
+    properties = boxes.primary_properties(meta)
     request.check(*struct.unpack(">4xII", dict(properties)[b"ispe"]))
     pixels = imagecodecs.avif_decode(data, index=0, numthreads=machine.cpu_quota())
     for kind, body in properties:
@@ -40,7 +38,7 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
             pixels = np.rot90(pixels, body[0] & 3)
         elif kind == b"imir":
             pixels = np.flip(pixels, body[0] & 1)
-    return heif.finish(pixels, container, top[b"meta"], lost)
+    return heif.finish(pixels, container, meta, lost)
 
 
 def _aperture(pixels: np.ndarray, *fractions: int) -> np.ndarray:

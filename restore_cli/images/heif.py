@@ -1,6 +1,7 @@
 """HEIC. It is read by libheif with libde265, and written by the optional pillow-heif."""
 
 import io
+import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -14,8 +15,15 @@ from restore_cli.images.picture import Picture, rescale_bits
 RGB_MATRIX, BT601_MATRIX, BT2020_MATRIX = 0, 6, 9
 
 
-def open_container(data: bytes, request: decode.Request) -> Any:
+def open_container(data: bytes, meta: bytes, request: decode.Request) -> Any:
     """Nothing is decoded yet. libheif reads an AVIF's container too."""
+    items = dict(boxes.split(meta[4:])).get(b"iinf", b"\0")
+    for _, entry in boxes.split(items[8 if items[0] else 6 :]):
+        start = 10 if entry[0] == 3 else 8
+        if not entry[start:].isascii():  # the binding crashes on a type that is not UTF-8
+            data = data.replace(
+                entry, entry[:start] + re.sub(rb"[\x80-\xff]", b"?", entry[start:]), 1
+            )
     heif = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     grid = heif.info.get("tiling") or {}  # some writers do not mark its tiles as hidden
     tiles = grid.get("num_columns", 0) * grid.get("num_rows", 0)
@@ -51,7 +59,7 @@ def finish(pixels: np.ndarray, heif: Any, meta: bytes, lost: list[str]) -> Pictu
 def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
     meta = boxes.top_level(data, lost).get(b"meta", b"")
-    heif = open_container(data, request)
+    heif = open_container(data, meta, request)
     picture = finish(np.array(heif), heif, meta, lost)
     if heif.premultiplied_alpha:
         picture.pixels[:] = decode.unpremultiplied(picture.pixels)

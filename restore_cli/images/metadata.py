@@ -116,7 +116,8 @@ class Metadata:
 
     def cleaned(self, lost: list[str]) -> Self:
         """A file's metadata -> that of its upright main picture alone."""
-        turn, dpi = self.orientation, self.dpi or self._exif_dpi()
+        turn, stated = self.orientation, filter(None, (self.dpi, self._exif_dpi()))
+        dpi = next((dpi for dpi in stated if all(0 < side < 1e7 for side in dpi)), None)
         tags = {code: tag for code, tag in self.exif.items() if code in DESCRIPTIVE_TAGS}
         if tags and all(code in self.exif for code in RESOLUTION):
             sides = [self.exif[code] for code in RESOLUTION][:: -1 if turn > 4 else 1]
@@ -134,11 +135,11 @@ class Metadata:
             lost.append("georeferencing")
         return replace(kept.without_positions(lost), geo={}) if turn > 1 else kept
 
-    def _exif_dpi(self) -> tuple[float, float] | None:
+    def _exif_dpi(self) -> tuple[float, float]:
         unit = exif.number(self.exif, Base.ResolutionUnit, 2)
         per_unit = 1 if unit == 2 else 2.54 if unit == 3 else 0
         x, y = (exif.number(self.exif, code) * per_unit for code in RESOLUTION)
-        return (x, y) if 0 < x < 1e9 and 0 < y < 1e9 else None
+        return x, y
 
     def tags_for(self, size: tuple[int, int], *, with_dpi: bool = True) -> Directory:
         """The EXIF of a picture of this size."""

@@ -131,12 +131,15 @@ def _samples(file: BinaryIO, page: TiffPage, orientation: int) -> tuple[np.ndarr
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         name = getattr(page.compression, "name", page.compression)
         raise ImageError(f"has the compression {name}, which cannot be read")
-    if model == PHOTOMETRIC.YCBCR and not (is_jpeg and page.planarconfig == 1):
+    in_planes = page.planarconfig == 2 and model in (PHOTOMETRIC.YCBCR, PHOTOMETRIC.RGB)
+    if in_planes if is_jpeg else model == PHOTOMETRIC.YCBCR:
         import imagecodecs
 
         file.seek(0)  # libtiff knows the subsampling and the ranges; it also mirrors, so undo that
         rgba = imagecodecs.tiff_decode(file.read(), page.index, asrgb=True)
-        return decode.turned(rgba[..., :3], (orientation - 1) % 4 + 1), PHOTOMETRIC.RGB
+        return decode.turned(
+            rgba[..., : page.samplesperpixel], (orientation - 1) % 4 + 1
+        ), PHOTOMETRIC.RGB
     samples = page.asarray(squeeze=False)[:, 0]
     samples = np.moveaxis(samples[..., 0], 0, 2) if len(samples) > 1 else samples[0]
     return samples.view(np.uint8) if samples.dtype == bool else samples, model

@@ -64,6 +64,13 @@ def _parse(packet: bytes) -> Document:
 
 
 def _serialise(document: Document) -> bytes:
+    """Without the namespaces that are no longer used: some readers go by those alone."""
+    elements = document.getElementsByTagName("*")
+    attributes = [(owner, node) for owner in elements for node in owner.attributes.values()]
+    used = {node.namespaceURI for node in (*elements, *(node for _, node in attributes))}
+    for owner, node in attributes:
+        if node.namespaceURI == XMLNS and node.value not in used:
+            owner.removeAttributeNode(node)
     return "".join(node.toxml() for node in document.childNodes).encode()
 
 
