@@ -40,7 +40,7 @@ def read(
             if not file.seekable():
                 return read(file.read(), max_megapixels=max_megapixels, indices=indices)
             head = file.raw.read(HEAD)  # past the buffer, or reading the whole would copy it twice
-            file.raw.seek(0)
+            file.raw.seek(0, os.SEEK_SET)
             return _read(file, head or b"", path.suffix.lower(), request)
     except ImageError:
         raise
