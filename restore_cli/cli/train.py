@@ -72,7 +72,11 @@ def train(
     ] = Recipe.optimizer,
     learning_rate: Annotated[
         float | None,
-        Option(min=0, metavar="X", help="Its peak. Default: 0.0015 for a new lite, else 0.0002."),
+        Option(
+            min=0,
+            metavar="X",
+            help="Its peak. Default: 0.0002; a new lite: 0.0008 with muon, else 0.0015.",
+        ),
     ] = None,
     pair_share: Annotated[
         float, Option(min=0, max=1, metavar="X", help="Share of pairs, beside clean photos.")

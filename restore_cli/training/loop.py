@@ -60,7 +60,8 @@ class Trainer:
         self.device = self.parameters[0].device
         self.bf16 = "bf16" in devices.native_precisions(self.device)
         small_and_new = recipe.arch == "lite" and not recipe.start
-        self.learning_rate = recipe.learning_rate or (1.5e-3 if small_and_new else 2e-4)
+        from_scratch = 8e-4 if recipe.optimizer == "muon" else 1.5e-3  # faster, Muon kills ReLUs
+        self.learning_rate = recipe.learning_rate or (from_scratch if small_and_new else 2e-4)
         self.optimizers = optimizers.build(recipe.optimizer, self.parameters)
         self.average = copy.deepcopy(model.network).requires_grad_(False)
         self.status = Status()

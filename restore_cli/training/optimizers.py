@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -25,13 +26,13 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
     for steps in (2, 3):  # the Gram matrix is taken anew before its rounding errors have grown
-        gram, product = matrices @ matrices.mT, None
+        gram, factors = matrices @ matrices.mT, []
         for left in reversed(range(steps)):
             factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
             factor.diagonal(dim1=1, dim2=2).add_(a)
-            product = factor if product is None else factor @ product
+            factors.insert(0, factor)
             gram = factor @ gram @ factor if left else gram
-        matrices = product @ matrices
+        matrices = reduce(torch.matmul, [*factors, matrices])
     return matrices
 
 

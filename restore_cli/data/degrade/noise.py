@@ -63,7 +63,7 @@ def blotches(clean: Pixels, rng: Generator) -> Pixels:
         1, rng.uniform(0.6, 1.6)
     )
     fine = _field(rng, clean, int(rng.choice([1, 3])), rng.uniform(0.2, 0.8))
-    return clean + (field * log_uniform(rng, 3, 14) + fine * rng.uniform(0, 6)) * LEVEL
+    return clean + field * (log_uniform(rng, 3, 14) * LEVEL) + fine * (rng.uniform(0, 6) * LEVEL)
 
 
 def banding(clean: Pixels, rng: Generator) -> Pixels:
@@ -113,7 +113,7 @@ def _starry(clean: Pixels, rng: Generator) -> Pixels:
     """A night sky. Unlike a hot pixel, a star is spread by the lens and is nearly white."""
     points = np.zeros_like(clean)
     places = rng.random(clean.shape[:2]) < log_uniform(rng, 1e-3, 1.2e-2)
-    peaks = np.exp(rng.uniform(np.log(0.06), 0, (places.sum(), 1))) * rng.uniform(0.5, 1.2)
+    peaks = log_uniform(rng, 0.1, 1.2) * rng.uniform(0.04, 0.5) ** rng.random((places.sum(), 1))
     points[places] = peaks * rng.uniform(0.8, 1, (len(peaks), 3))
     spread = log_uniform(rng, 0.55, 1.5)
     shift = np.hstack([np.eye(2), rng.uniform(-0.5, 0.5, (2, 1))])
@@ -146,7 +146,7 @@ def noisy_pair(
     soft, dark, compressed = rng.random(3) < KINDS[kind][1:]
     clean = _softened(clean, rng) if soft else clean
     clean = _dimmed(clean, rng) if dark else clean
-    if rng.random() < (0.15 if kind in (white, hot_pixels) else 0.02):
+    if rng.random() < (0.15 if kind in (white, hot_pixels) else 0.04):
         clean = _starry(clean, rng)
     monochrome = kind is not blotches and rng.random() < (0.4 if kind is grain else 0.07)
     if monochrome:
@@ -154,8 +154,8 @@ def noisy_pair(
     noisy = kind(clean, rng)
     noisy = _uneven(noisy, clean, rng) if rng.random() < 0.05 else noisy
     if monochrome:
-        is_toned = rng.random() < 0.35
-        tone = np.float32([1, rng.uniform(0.8, 1), rng.uniform(0.6, 0.95)]) if is_toned else 1
+        sepia = rng.uniform((1, 0.8, 0.6), (1, 1, 0.95))
+        tone = (sepia if rng.random() < 0.35 else np.ones(3)).astype(np.float32)
         noisy, clean = grey(noisy) * tone, clean * tone
     lowest = 30 if rng.random() < 0.25 else 70
     return (jpeg(noisy, rng, lowest, shift=True) if compressed else quantize(noisy)), clean

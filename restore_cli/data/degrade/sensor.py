@@ -22,7 +22,7 @@ def _demosaic(mosaic: Pixels, rng: Generator) -> Pixels:
     if rng.random() < 0.3:
         method = cv2.COLOR_BayerRGGB2RGB if rng.random() < 0.5 else cv2.COLOR_BayerRGGB2RGB_EA
         raw = np.clip((mosaic + 1) * 32768, 0, 65535).astype(np.uint16)
-        return cv2.cvtColor(raw, method).astype(np.float32) / 32768 - 1
+        return (cv2.cvtColor(raw, method) / 32768 - 1).astype(np.float32)
     green, opposite, beside, above = (
         cv2.filter2D(mosaic, -1, kernel) for kernel in (GREEN, OPPOSITE, BESIDE, BESIDE.T)
     )
@@ -56,7 +56,7 @@ def raw(clean: Pixels, rng: Generator, shot: float | None = None, hot: float = 0
     light = clean**gamma
     sensed = cv2.transform(light, np.linalg.inv(matrix))
     phase = rng.integers(2, size=2)
-    rows, columns = np.indices(clean.shape[:2], sparse=True)
+    rows, columns = np.arange(len(clean))[:, None], np.arange(clean.shape[1])
     site = (rows + phase[0]) % 2 + (columns + phase[1]) % 2
     signal, gain = np.take_along_axis(sensed, site[..., None], 2)[..., 0], gains[site]
     shot = shot or log_uniform(rng, 1e-4, 2e-2)

@@ -59,7 +59,7 @@ class _Convolution(torch.autograd.Function):
         return out
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight, rectified), wanted = ctx.saved_tensors, ctx.needs_input_grad
         outputs, inputs = weight.shape[:2]
         if rectified is not None:
