@@ -66,7 +66,7 @@ def prepare(
     else:
         start = _start(recipe, listener, offline)
         model = initial(copy.deepcopy(start))
-    network = _trainable(model.network, where)
+    network = model.network.to(where).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     loading.check_task(task, network, recipe.start)
     if network.in_channels not in (1, 3):
         raise UsageError("A dual-pixel model cannot be trained here: a sample has only one view.")
@@ -76,6 +76,8 @@ def prepare(
         optimizer=recipe.optimizer or ("muon" if model.arch.startswith("lite") else "adamw"),
     )
     machine.keep_freed_memory()
+    if where.type == "cuda":
+        torch.backends.cudnn.benchmark = True  # a run has few shapes
     objective: Objective
     if task.labels:
         encoder = loading.open_encoder(network, listener, offline=offline)
@@ -92,15 +94,6 @@ def prepare(
     if start:
         trainer.compare_with(initial(start).network)
     return trainer
-
-
-def _trainable(network: Network, device: torch.device) -> Network:
-    """With weights of its own: Windows cannot replace a file that they are mapped from."""
-    if device.type == "cuda":
-        torch.backends.cudnn.benchmark = True  # a run has three shapes at most
-    owned = {key: tensor.clone() for key, tensor in network.state_dict().items()}
-    network.load_state_dict(owned, assign=True)
-    return network.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def _fast(network: Network, device: torch.device) -> Network:

@@ -34,12 +34,14 @@ def _convolve(
     packed[:, :header] = 0
     layers = (winograd_transform() @ packed.view(torch.float32)).view(torch.int32)
     layers[:, :header] = fields
-    out, (height, columns) = x.new_empty(*x.shape[:3], outputs), x.shape[1:3]
+    maps, height, columns = x.shape[:3]
+    # Not a view, which autograd would not let the next layer change in place.
+    out = torch.empty(maps, outputs, height, columns, memory_format=torch.channels_last)
     bias = torch.zeros(outputs) if bias is None else bias
     skip = None if skip is None else checked(skip, outputs)
     settings = layers, layers[0].nbytes, bias, relu, skip
-    library.call("winograd", x, *x.shape[:3], *settings, out, 0, height, 0, columns)
-    return to_bchw(out)
+    library.call("winograd", x, maps, height, columns, *settings, out, 0, height, 0, columns)
+    return out
 
 
 class _Convolution(torch.autograd.Function):
