@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import math
 import os
 import platform
 import threading
@@ -36,10 +37,14 @@ def used_memory() -> int:
 
 
 def cpu_quota() -> int:
-    """The number of cores that this process may use, within a container's quota."""
-    import loky  # slow to import, and most commands do not need it
-
-    return int(loky.cpu_count())
+    """The number of cores that this process may use, within its control groups' quotas."""
+    quotas = [_words(group / "cpu.max") for group in _groups("")] + [
+        _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        for group in _groups("cpu")
+    ]
+    cores = [math.ceil(int(q[0]) / int(q[1])) for q in quotas if len(q) == 2 and q[0].isdigit()]
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([allowed or 1, *cores])
 
 
 def keep_freed_memory() -> None:
