@@ -6,6 +6,7 @@ import struct
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import tifffile
@@ -89,6 +90,24 @@ def test_no_copy_of_the_original_survives(place):
     for kind in ("JPEG", "PNG", "TIFF", "WEBP"):
         output = written(restore_cli.read(source), kind)
         assert not any(trace in output for trace in traces)
+
+
+@pytest.mark.parametrize("code", [MAKER_NOTE, 0xC000])
+@pytest.mark.parametrize(
+    "layout",
+    [cv2.COLOR_RGB2BGR, cv2.COLOR_RGB2GRAY, cv2.COLOR_RGB2BGR565, cv2.COLOR_RGB2YUV_YUYV],
+)
+def test_no_uncompressed_preview_survives(layout, code):
+    preview = cv2.cvtColor(photo(), layout).tobytes()
+    picture = restore_cli.read(with_details({code: b"Maker\0\0" + preview, 0x8827: 100}))
+    assert preview[3000:3040] not in written(picture)
+    assert "preview" in picture.notes[0]
+
+
+def test_a_large_maker_note_of_settings_and_ciphers_stays():
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, tag % 7) for tag in range(300))
+    note = entries + np.random.default_rng(0).bytes(20_000) + b"lens data " * 200
+    assert note in written(restore_cli.read(with_details({MAKER_NOTE: note})))
 
 
 def test_a_maker_note_keeps_its_place_but_not_in_a_part_of_the_picture():

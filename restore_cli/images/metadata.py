@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 from PIL.ExifTags import IFD, Base
 
 from restore_cli.images import exif, geo, xmp
@@ -161,10 +162,25 @@ class Metadata:
 
 def unless_picture(data: bytes | None, name: str, lost: list[str]) -> bytes | None:
     """The one test that everything copied from a file passes: it holds no picture."""
-    if data and EMBEDDED_PICTURE.search(data):
-        lost.append(f"{name} (it held a preview)")
+    if data and (EMBEDDED_PICTURE.search(data) or _holds_pixels(data)):
+        lost.append(f"{name} (it may hold a preview)")
         return None
     return data or None
+
+
+def _holds_pixels(data: bytes) -> bool:
+    """An uncompressed picture has no signature, but for three blocks on end each byte resembles
+    that of the next pixel. Tables of settings are sparse or repeat; ciphers resemble nothing."""
+    if not re.search(rb"[\0-\x08\x0e-\x1a\xf8-\xff]", data.rstrip(b"\0")):  # it is text
+        return False
+    run = 0
+    for block in np.frombuffer(data, np.uint8, len(data) // 512 * 512).reshape(-1, 512):
+        x = block - block.mean()
+        is_dense = (block[12:] != block[:-12]).mean() > 0.4 and np.count_nonzero(block) > 300
+        is_smooth = is_dense and max(x[step:] @ x[:-step] for step in (1, 2, 3, 4, 6)) > x @ x / 2
+        if (run := run + 1 if is_smooth else 0) == 3:
+            return True
+    return False
 
 
 def _without_pictures(tags: Directory, lost: list[str]) -> Directory:
