@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -111,16 +110,14 @@ def format_of(extension: str) -> str:
         raise UsageError(f"Cannot write the format '{extension}'. Use {choices}.") from None
 
 
-@cache
-def has_heic_encoder() -> bool:
-    return find_spec("pillow_heif") is not None
+def check_installed(kind: str) -> None:
+    if kind == "HEIF" and not find_spec("pillow_heif"):
+        raise ImageError("HEIC needs an extra package: pip install pillow-heif")
 
 
 def default_format(source: str | None) -> str:
     """The format of a result when none is named, from the format of its input."""
-    if source is None or (source == "HEIF" and not has_heic_encoder()):
-        return "PNG"
-    return WRITABLE.get(FORMATS[source].written_as or "", source)
+    return WRITABLE.get(FORMATS[source].written_as or "", source) if source else "PNG"
 
 
 def default_extension(extension: str) -> str:
@@ -131,8 +128,7 @@ def default_extension(extension: str) -> str:
 
 def check_writable(kind: str, size: tuple[int, int]) -> None:
     """Raise now what would stop a picture of this (width, height) from being written later."""
-    if kind == "HEIF" and not has_heic_encoder():
-        raise ImageError("writing HEIC needs an extra package: pip install pillow-heif")
+    check_installed(kind)
     if max(size) > (longest := FORMATS[kind].longest_side):
         raise ImageError(
             f"{kind} holds at most {longest} pixels a side, not {max(size)}; write PNG or TIFF"

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import imagecodecs
 import numpy as np
-import pi_heif
+import pillow_heif
 import pytest
 from conftest import FILES, decibels, photo
 from PIL import Image, ImageCms, PngImagePlugin
@@ -85,8 +85,8 @@ def test_code_points_and_depth_stay(bits, cicp, extension):
         {13: "gamma", 16: "pq", 18: "hlg"}[cicp[1]],
     )
     assert decibels(after.pixels, before.pixels, 255 if bits == 8 else 65535) > 40
-    if extension != "png":
-        info = pi_heif.open_heif(name, convert_hdr_to_8bit=False).info
+    if extension == "heic":
+        info = pillow_heif.open_heif(name, convert_hdr_to_8bit=False).info
         assert (info["bit_depth"], info["nclx_profile"]["color_primaries"]) == (bits, cicp[0])
 
 

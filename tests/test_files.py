@@ -14,7 +14,6 @@ from conftest import FILES, decibels, photo, pixels_of, visible_files, write
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 
 import restore_cli
-from restore_cli import formats
 
 WIDE, TALL = (64, 96), (96, 64)
 # name: shape, bits, channels, metadata, dpi
@@ -233,13 +232,11 @@ def test_jpeg_defaults_to_full_chroma(restore):
     assert cv2.imread("a_denoised.jpg").shape == (64, 96, 3)
 
 
-def test_heic_is_read_without_the_encoder(restore, monkeypatch):
+def test_only_heic_needs_its_extra(restore, monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    monkeypatch.setattr(formats, "has_heic_encoder", lambda: False)
-    assert restore("denoise", FILES / "phone_10bit.heic", "-o", "a.png").status == 0
-    assert restore_cli.read("a.png").pixels.dtype == np.uint16
-    assert formats.default_extension(".HEIC") == ".png"
-    assert "install pillow-heif" in restore("denoise", "a.png", "-o", "a.heic").err
+    restore("denoise", FILES / "phone_10bit.heic", "-q", "-o", "a.png").refused(1, "pillow-heif")
+    assert restore("denoise", FILES / "web_10bit.avif", "-o", "a.avif").status == 0
+    restore("denoise", "a.avif", "-q", "-o", "a.heic").refused(1, "pip install pillow-heif")
 
 
 def test_avif_alpha_is_untouched(restore):

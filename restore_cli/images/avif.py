@@ -1,4 +1,4 @@
-"""AVIF. libavif does the pixels at any depth, and libheif reads the container.
+"""AVIF. libavif does the pixels at any depth, and Pillow finds the EXIF and XMP.
 
 No binding both writes more than 8 bits and takes metadata, so that is added to the file here.
 """
@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 import imagecodecs
 import numpy as np
+from PIL.AvifImagePlugin import AvifImageFile
 
 from restore_cli.images import boxes, decode, heif
 from restore_cli.images.boxes import box
@@ -21,15 +22,17 @@ SPEED = 6
 
 def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
-    top = boxes.top_level(data, lost)
-    if b"moov" in top:
-        from PIL.AvifImagePlugin import AvifImageFile
-
-        sequence = AvifImageFile(io.BytesIO(data))
-        request.check(*sequence.size, sequence.n_frames)
-    container = heif.open_container(data, meta := top.get(b"meta", b""), request)
+    meta = boxes.top_level(data, lost).get(b"meta", b"")
     properties = boxes.primary_properties(meta)
-    request.check(*struct.unpack(">4xII", dict(properties)[b"ispe"]))
+    size = struct.unpack(">4xII", dict(properties)[b"ispe"])
+    request.check(*size)
+    try:
+        image = AvifImageFile(io.BytesIO(data))
+        info, frames = image.info, image.n_frames
+    except Exception:  # Pillow fails on odd EXIF in many ways; other faults are met again below
+        info, frames = {}, 1 + (b"avis" in data[:64])
+        lost += ["unreadable EXIF or XMP"] if b"Exif" in meta or b"rdf+xml" in meta else []
+    request.check(*size, frames)
     pixels = imagecodecs.avif_decode(data, index=0, numthreads=machine.cpu_quota())
     for kind, body in properties:
         if kind == b"clap":
@@ -38,7 +41,10 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
             pixels = np.rot90(pixels, body[0] & 3)
         elif kind == b"imir":
             pixels = np.flip(pixels, body[0] & 1)
-    return heif.finish(pixels, container, meta, lost)
+    # A grid has no coding parameters of its own, but its tiles' come first.
+    coding = dict(properties).get(b"av1C") or meta.partition(b"av1C")[2]
+    bits = 8 if pixels.itemsize == 1 else 12 if coding[2] & 0x20 else 10
+    return heif.finish(pixels, bits, info, meta, lost)
 
 
 def _aperture(pixels: np.ndarray, *fractions: int) -> np.ndarray:

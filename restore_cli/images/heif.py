@@ -1,4 +1,4 @@
-"""HEIC. It is read by libheif with libde265, and written by the optional pillow-heif."""
+"""HEIC, through the optional pillow-heif, and what AVIF has in common with it."""
 
 import io
 import re
@@ -6,17 +6,28 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
-import pi_heif
 
+from restore_cli import formats
 from restore_cli.images import boxes, colour, decode, exif
 from restore_cli.images.metadata import Metadata
 from restore_cli.images.picture import Picture, rescale_bits
 
 RGB_MATRIX, BT601_MATRIX, BT2020_MATRIX = 0, 6, 9
+# By the type of an item, a property or an auxiliary picture.
+NOT_KEPT = {
+    rb"\0tmap|:aux:hdrgainmap": "gain map",
+    rb"hevc:2015:auxid:2|:auxiliary:depth": "depth map",
+    rb":aux:[a-z]+matte": "mattes",
+    rb"\0\0\0(\x0cclli|\x20mdcv)": "HDR light levels",
+}
 
 
-def open_container(data: bytes, meta: bytes, request: decode.Request) -> Any:
-    """Nothing is decoded yet. libheif reads an AVIF's container too."""
+def read(file: BinaryIO, request: decode.Request) -> Picture:
+    formats.check_installed("HEIF")
+    import pillow_heif
+
+    data, lost = file.read(), list[str]()
+    meta = boxes.top_level(data, lost).get(b"meta", b"")
     items = dict(boxes.split(meta[4:])).get(b"iinf", b"\0")
     for _, entry in boxes.split(items[8 if items[0] else 6 :]):
         start = 10 if entry[0] == 3 else 8
@@ -24,46 +35,40 @@ def open_container(data: bytes, meta: bytes, request: decode.Request) -> Any:
             data = data.replace(
                 entry, entry[:start] + re.sub(rb"[\x80-\xff]", b"?", entry[start:]), 1
             )
-    heif = pi_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    heif = pillow_heif.open_heif(data, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     grid = heif.info.get("tiling") or {}  # some writers do not mark its tiles as hidden
     tiles = grid.get("num_columns", 0) * grid.get("num_rows", 0)
     request.check(heif.size[0], heif.size[1], 1 if len(heif) == tiles + 1 else len(heif))
-    return heif
-
-
-def finish(pixels: np.ndarray, heif: Any, meta: bytes, lost: list[str]) -> Picture:
-    """From pixels that the container's rotation has turned; EXIF's only repeats that one."""
-    info, bits = heif.info, heif.info["bit_depth"]
-    nclx = info.get("nclx_profile") or {}
-    cicp = (nclx.get("color_primaries", 2), nclx.get("transfer_characteristics", 2))
-    lost += ["gain map" if "gainmap" in urn else "mattes" for urn in info.get("aux", ())]
-    lost += ["gain map"] if b"tmap" in dict(boxes.split(meta[4:]))[b"iinf"] else []
-    lost += ["depth map"] if info.get("depth_images") else []
-    if "content_light_level" in info or "mastering_display_colour_volume" in info:
-        lost.append("HDR light levels")
-    found = Metadata(
-        **exif.parse(info.get("exif"), lost),
-        icc=info.get("icc_profile") or None,
-        cicp=None if cicp == (colour.UNSPECIFIED,) * 2 else cicp,
-        xmp=info.get("xmp"),
-    )
-    # libheif gives no code points beside a profile, and only lossless files store RGB.
-    colours = [body for kind, body in boxes.primary_properties(meta) if kind == b"colr"]
-    lossless = any(body[:4] == b"nclx" and body[8:10] == bytes(2) for body in colours)
-    pixels = rescale_bits(pixels, bits, 8 * pixels.itemsize)
-    return decode.finish(
-        pixels, found, lost, turn=1, lossless=lossless, bits=bits if bits > 8 else None
-    )
-
-
-def read(file: BinaryIO, request: decode.Request) -> Picture:
-    data, lost = file.read(), list[str]()
-    meta = boxes.top_level(data, lost).get(b"meta", b"")
-    heif = open_container(data, meta, request)
-    picture = finish(np.array(heif), heif, meta, lost)
+    picture = finish(np.array(heif), heif.info["bit_depth"], heif.info, meta, lost)
     if heif.premultiplied_alpha:
         picture.pixels[:] = decode.unpremultiplied(picture.pixels)
     return picture
+
+
+def finish(
+    pixels: np.ndarray, bits: int, info: dict[Any, Any], meta: bytes, lost: list[str]
+) -> Picture:
+    """From pixels that the container's rotation has turned; EXIF's only repeats that one."""
+    lost += [name for pattern, name in NOT_KEPT.items() if re.search(pattern, meta)]
+    colours = [body for kind, body in boxes.primary_properties(meta) if kind == b"colr"]
+    if not colours and b"grid" in meta:  # some phones label only the tiles
+        colours = re.findall(rb"colr(nclx.{6})", meta, re.DOTALL)
+    nclx = next((body[4:] for body in colours if body.startswith(b"nclx")), b"\0\2" * 3)
+    primaries, transfer, matrix = nclx[1:6:2]
+    profiles = (body[4:] for body in colours if body.startswith((b"prof", b"rICC")))
+    icc = next(profiles, info.get("icc_profile")) or None
+    is_named = not icc and {primaries, transfer} != {colour.UNSPECIFIED}
+    found = Metadata(
+        **exif.parse(info.get("exif"), lost),
+        icc=icc,
+        cicp=(primaries, transfer) if is_named else None,
+        xmp=info.get("xmp"),
+    )
+    pixels = rescale_bits(pixels, bits, 8 * pixels.itemsize)
+    lossless = matrix == RGB_MATRIX  # only such files store RGB
+    return decode.finish(
+        pixels, found, lost, turn=1, lossless=lossless, bits=bits if bits > 8 else None
+    )
 
 
 def samples(picture: Picture, lost: list[str]) -> tuple[np.ndarray, int]:

@@ -1,4 +1,4 @@
-"""JPEG XL, through libjxl. imagecodecs has it at every depth; pylibjxl has its ICC profiles."""
+"""JPEG XL. imagecodecs has libjxl at every depth; the optional pylibjxl adds profiles."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,7 +18,7 @@ from restore_cli.system import machine
 SIGNATURE = box(b"JXL ", b"\r\n\x87\n")
 EFFORT = 3
 LARGEST_BOX = 1 << 24
-HAS_PROFILES = find_spec("pylibjxl") is not None  # it has no wheel for Linux on ARM
+HAS_PROFILES = find_spec("pylibjxl") is not None
 
 
 def _split(data: bytes) -> tuple[bytes, dict[bytes, bytes]]:
