@@ -38,6 +38,7 @@ def suggested(**options):
 
 
 LAYOUTS = {
+    "spaces": each("Noisy Images/{}.png", "Ground Truth/{}.png"),
     "plain": {"input/a.png": "target/a.png", "input/b.jpg": "target/b.png"},
     "gopro": each("s{}/blur/1.png", "s{}/sharp/1.png"),
     "scenes inside": each("input/s{}/1.png", "target/s{}/1.png"),
@@ -175,6 +176,11 @@ def test_splits_of_clean_pictures_are_never_merged(names):
     touch(*(f"{name}.png" for name in names))
     with pytest.raises(UsageError, match="never merged"):
         datasets.find(Path("set"))
+
+
+def test_splits_that_share_names_are_not_offered_as_the_two_sides():
+    touch(*(f"{split}/{number}.png" for split in ("train", "test") for number in range(4)))
+    assert (suggested(training=True), suggested()) == (("set/train",), ("set/test",))
 
 
 def test_named_sides_may_lie_inside_each_other_but_not_span_splits():

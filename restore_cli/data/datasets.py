@@ -146,6 +146,7 @@ class _Search:
         if _is_mixed(splits, strict=True):
             problem, wanted = _merged(folder, splits), [files[i] for i in self.wanted(splits)]
             twins = layouts.twins(wanted)[: SUGGESTIONS_TRIED // 2] + twins
+            twins = [(a, b) for a, b in twins if layouts.split_of([a]) == layouts.split_of([b])]
             advice = self.name_one(folder, _clean(wanted))
         for twin in twins[:SUGGESTIONS_TRIED]:
             sides = [folder / side for side in twin]

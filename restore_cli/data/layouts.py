@@ -106,7 +106,7 @@ def _readings(files: Sequence[File], masks: bool) -> Iterator[list[list[File]]]:
         spaced = words(re.sub("(?<=[a-z])(?=[A-Z])", " ", name))
         if {"no", "non", "not", "free", "without"} & set(spaced):
             return None
-        return last_mark([*(FILLER.sub("", word) for word in spaced), *spaced, name.lower()])
+        return last_mark([*(FILLER.sub("", word) for word in spaced), *spaced, "_".join(spaced)])
 
     for by_folder in (by_whole, by_word, lambda _: None):
         sides: list[list[File]] = [[], [], []]
