@@ -256,3 +256,11 @@ def test_trained_weights_pass_the_gate(restore, monkeypatch):
     os.link(pictures[0], "m.safetensors")
     ran = restore(*command.split(), "--overwrite")
     assert (ran.status, "is the input" in ran.err) == (2, True)
+
+
+def test_training_never_replaces_the_file_of_the_model_that_it_starts_from(restore):
+    Path("mine.safetensors").write_bytes(b"weights")
+    entry = '[[model]]\ntask = "denoise"\nname = "mine"\nfile = "mine.safetensors"'
+    Path(".catalog.toml").write_text(entry)
+    options = ("--data", ".", "--from", "mine", "-o", "mine.safetensors", "--overwrite")
+    restore("train", "denoise", *options).refused(2, "is the input")

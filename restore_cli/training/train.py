@@ -42,7 +42,10 @@ def prepare(
     if output.suffix != ".safetensors":
         raise UsageError(f"The output {output} must end in .safetensors.")
     resume = not overwrite and state.path_of(output).exists()
-    gate = atomic.Gate(filter(None, [recipe.start]), overwrite=overwrite or resume)
+    start_file = recipe.start
+    with suppress(UsageError):  # then it is no model's name
+        start_file = start_file and str(catalog.find(recipe.task, start_file).path)
+    gate = atomic.Gate(filter(None, [start_file]), overwrite=overwrite or resume)
     gate.check(output, state.path_of(output))
     if resume:
         saved, recipe = state.load(output, recipe)
