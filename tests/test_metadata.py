@@ -279,3 +279,12 @@ def test_save_replaces_an_existing_file():
     Path("a.png").write_bytes(b"old")
     assert restore_cli.save(images.Picture(photo()), "a.png") == ()
     assert np.array_equal(restore_cli.read("a.png").pixels, photo())
+
+
+@pytest.mark.parametrize(("dtype", "nodata"), [("uint8", 0), ("float32", -9999)])
+def test_no_data_in_one_band_stays(restore, dtype, nodata):
+    pixels = images.convert_depth(photo(), dtype)
+    pixels[10:20, 10:20, 1] = nodata
+    geotiff(pixels, (42113, str(nodata)))
+    assert restore("denoise", "in.tif", "--then", "dehaze", "-o", "out.tif").status == 0
+    assert np.array_equal(tifffile.imread("out.tif") == nodata, pixels == nodata)

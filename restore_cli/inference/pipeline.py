@@ -81,7 +81,7 @@ class Pipeline:
             feeds = [before.showing(output)]
         change = loop.mean_squared_change if count == 1 else _mean_squared(before, feeds[0])
         change_db = -10 * math.log10(change) if change else math.inf
-        _avoid_nodata(result, self.original)
+        _keep_nodata(result, self.original)
         return Result(result.noting(*dict.fromkeys(notes)), progress.total, change_db, self.tasks)
 
     def _feeds(self) -> list[Feed]:
@@ -112,12 +112,14 @@ def _mean_squared(before: Feed, after: Feed) -> float:
     return energy / max(1, math.prod(before.shape) - hidden)
 
 
-def _avoid_nodata(result: Picture, original: Picture) -> None:
-    """A value that has become the no-data value takes the next one, towards what it was."""
+def _keep_nodata(result: Picture, original: Picture) -> None:
+    """GDAL reads it band by band, so each such sample stays. One that has become the no-data
+    value takes the next, towards what it was."""
     if (nodata := result.metadata.nodata) is None:
         return
     with np.errstate(over="ignore"):
-        holes = (result.colour == nodata) & (original.colour != nodata)
+        np.copyto(result.colour, original.colour, where=(missing := original.colour == nodata))
+        holes = (result.colour == nodata) & ~missing
     now, before = result.colour[holes], original.colour[holes]
     is_float = now.dtype.kind == "f"
     result.colour[holes] = (
