@@ -263,3 +263,12 @@ def test_exif_tags_keep_their_standard_types(restore):
     restore("denoise", FILES / "camera_landscape.jpg", "-o", "a.jpg")
     components_as_undefined = (b"\x91\x01\x00\x07", b"\x01\x91\x07\x00")
     assert any(entry in Path("a.jpg").read_bytes() for entry in components_as_undefined)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "float32"])
+def test_counts_survive_a_format_of_fewer_bits(dtype):
+    counts = restore_cli.Picture(photo().astype(dtype) * 16)
+    assert "4095 was taken as white" in restore_cli.save(counts, "a.bmp")
+    assert decibels(pixels_of("a.bmp"), photo()) > 48
+    restore_cli.save(counts, "a.png")
+    assert np.array_equal(restore_cli.read("a.png").pixels, counts.pixels)

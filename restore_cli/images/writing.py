@@ -109,17 +109,21 @@ def _fit_colour(picture: Picture, kind: str) -> Picture:
 
 
 def _as_integers(picture: Picture, dtype: np.dtype) -> Picture:
-    pixels = picture.pixels
-    if pixels.dtype.kind != "f":
+    """Floats far above 1 and 32-bit integers are counts, whose type does not say what white is."""
+    pixels, scale = picture.pixels, np.ones(picture.pixels.shape[2], np.float32)
+    is_float = pixels.dtype.kind == "f"
+    if not is_float and pixels.itemsize < 4:
         return replace(picture, pixels=convert_depth(pixels, dtype))
     visible = picture.colour if (hidden := picture.hidden) is None else picture.colour[~hidden]
-    scale = np.ones(pixels.shape[2], np.float32)
-    if visible.size and visible.mean(dtype=np.float64) > 8:  # counts, with white far above 1
+    if visible.size and (not is_float or visible.mean(dtype=np.float64) > 8):
         peak = float(visible.max())
-        scale[: picture.colour.shape[2]] = full = 255 if peak < 512 else max(peak, 65535)
-        if picture.alpha is not None and picture.alpha.max() > 1:
-            scale[-1] = full
-        picture = picture.noting(f"{full:g} was taken as white")
+        full = (
+            255 if is_float and peak < 512 else max(white(dtype), 2 ** int(peak).bit_length() - 1)
+        )
+        scale[: picture.colour.shape[2]] = full / white(pixels.dtype)
+        if picture.alpha is not None and 1 < picture.alpha.max() <= full:
+            scale[-1] = scale[0]
+        picture = picture.noting(f"{full} was taken as white")
     return replace(picture, pixels=by_rows(pixels, lambda rows: np.nan_to_num(rows / scale), dtype))
 
 
