@@ -26,7 +26,8 @@ def orthogonalize(matrices: Tensor) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
     for steps in (2, 3):  # the Gram matrix is taken anew before its rounding errors have grown
-        gram, factors = matrices @ matrices.mT, []
+        gram = matrices @ matrices.mT
+        factors: list[Tensor] = []
         for left in reversed(range(steps)):
             factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
             factor.diagonal(dim1=1, dim2=2).add_(a)
