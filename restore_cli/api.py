@@ -111,8 +111,6 @@ class Model:
     ) -> None:
         self.task, self.path, self.entry, self.options = task, found.path, found.entry, options
         self.name = found.entry.name if found.entry else found.path.name
-        if precision == "auto" and found.network.thumbnail_side:
-            precision = "fp32"  # its network sees only a thumbnail, so there is nothing to gain
         self.engine = Engine(
             found.network, device, precision, lambda: self.weights_sha256, max_memory, listener
         )

@@ -148,6 +148,6 @@ def test_every_catalogue_entry_builds():
         if entry.builtin:
             assert entry.path.stat().st_size <= 4e6
             assert checkpoint.load(entry.path, entry.arch).about["recipe"]["task"] == entry.task
-        else:
+        elif entry.arch != "spandrel":
             with torch.device("meta"):
                 assert models.build(entry.arch, entry.config).in_channels in (1, 3, 6)

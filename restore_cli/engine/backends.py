@@ -28,7 +28,7 @@ class Torch:
         self._turn = threading.Lock()  # MPS is not safe to call from two threads
 
     def ready(self, network: Network, precision: str) -> Network:
-        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(self.device, memory_format=network.memory_format)  # type: ignore[call-overload]
         if precision == "fp32":
             return network
         # Parameters are cast as they are copied, which spares a float32 copy on the way.

@@ -134,7 +134,7 @@ class Engine:
     def _on_cpu(self, network: Network, *, is_due: bool = False) -> Readied:
         """With kernels, unless they lack its layers or precision, or would not repay compiling."""
         offered, depth = devices.kernel_precisions(), _depth(network)
-        precisions = [name for name in self._precisions(CPU) if name in offered]
+        precisions = [name for name in self._precisions(CPU, network) if name in offered]
         if depth and self._wanted in ("auto", "fp32", *offered):
             try:
                 if (are_compiled := Kernels.are_compiled(precisions)) or is_due or depth > DEEP:
@@ -144,7 +144,7 @@ class Engine:
                 self._pixels_until_compiling = SMALL_JOB_PIXELS
             except (ImportError, CompileError) as error:
                 self._listener.note(f"Running more slowly, without CPU kernels: {reason(error)}.")
-        return self._ready(Torch(CPU), network, self._precisions(CPU))
+        return self._ready(Torch(CPU), network, self._precisions(CPU, network))
 
     def _on_gpu(self, network: Network, device: torch.device) -> Readied | None:
         """Unless the network fails there, or gives other results than on the CPU."""
@@ -156,7 +156,7 @@ class Engine:
         backend = Torch(device)
         try:
             if is_close_enough(f"{self._weights_id()} {devices.describe(device)} cpu", measure):
-                return self._ready(backend, network, self._precisions(device))
+                return self._ready(backend, network, self._precisions(device, network))
             cause = "its results differ from the CPU's"
         except (RuntimeError, MemoryError) as error:
             cause = "it is out of memory" if devices.is_out_of_memory(error) else reason(error)
@@ -164,8 +164,10 @@ class Engine:
         network.cpu()
         return None
 
-    def _precisions(self, device: torch.device) -> list[str]:
-        return devices.native_precisions(device) if self._wanted == "auto" else [self._wanted]
+    def _precisions(self, device: torch.device, network: Network) -> list[str]:
+        if self._wanted != "auto":
+            return [self._wanted]
+        return [name for name in devices.native_precisions(device) if name in network.precisions]
 
     def _ready(self, backend: Backend, network: Network, precisions: list[str]) -> Readied:
         """In the first precision that was asked for, or that stays close to float32."""

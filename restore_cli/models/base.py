@@ -19,6 +19,8 @@ class Network(nn.Module):
     bytes_per_pixel = 4000  # peak working memory in float32 with the CPU kernels
     tile = 1024  # the largest tile that pays on a CPU
     overlap = 32
+    memory_format = torch.channels_last
+    precisions: tuple[str, ...] = ("fp16", "bf16")  # the 16-bit types that are worth a try
     classes: Classes = ()  # a network that has classes gives logits, not a picture
     thumbnail_side: int | None = None  # set by one that works through `estimate_scene`
     encoder_name: str | None = None  # the catalogue entry that `attach_encoder` must be given
@@ -55,7 +57,7 @@ class Network(nn.Module):
 
     def prepare(self, image: Tensor) -> Tensor:
         x = pad_to_multiple(image, self.multiple).to(next(self.parameters(), image).dtype)
-        return x.contiguous(memory_format=torch.channels_last)
+        return x.contiguous(memory_format=self.memory_format)
 
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]

@@ -24,7 +24,7 @@ from restore_cli.training.objective import Objective
 from restore_cli.training.recipe import ARCHITECTURES, DEFAULT_STEPS, PRESETS, Recipe
 from restore_cli.training.restoration import RestorationObjective
 from restore_cli.training.segmentation import SegmentationObjective
-from restore_cli.weights import catalog, checkpoint, loading
+from restore_cli.weights import catalog, checkpoint, foreign, loading
 from restore_cli.weights.checkpoint import Checkpoint
 
 
@@ -57,6 +57,8 @@ def prepare(
 
     def initial(start: Checkpoint | None) -> Checkpoint:
         torch.manual_seed(recipe.seed)
+        if start and start.arch == foreign.ARCH:
+            raise UsageError(f"{recipe.start} runs through spandrel, so it cannot be trained here.")
         if task.labels:
             return _segmenter(recipe, start, found.datasets)
         return start or _new_restorer(recipe)

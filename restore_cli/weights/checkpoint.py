@@ -15,7 +15,7 @@ from torch import Tensor
 from restore_cli import models
 from restore_cli.errors import CheckpointError, reason
 from restore_cli.models.base import Network
-from restore_cli.weights import pickles, store
+from restore_cli.weights import foreign, pickles, store
 
 FORMAT_VERSION = 1
 LARGEST_COPIED = 1_000_000_000
@@ -69,15 +69,18 @@ def load(
     Windows cannot replace a memory-mapped file, so the tensors are copied out of it, unless it is
     huge or may stay `mapped`.
     """
-    state, settings, class_names = _read(path)
+    spelled, settings, class_names = _read(path)
+    state = _without_prefixes(spelled)
     if settings.get("format", FORMAT_VERSION) > FORMAT_VERSION:
         raise CheckpointError(f"{path} was written by a newer version of restore; upgrade it.")
     try:
-        found, found_config = (
-            (settings["arch"], settings["config"]) if settings else _recognise(state, path)
-        )
+        own = (settings["arch"], settings["config"]) if settings else _recognise(state)
+        found, found_config = own or (foreign.ARCH, {})
+        other = None if own else _foreign(spelled, state, path)
         if arch and arch != found:
             raise CheckpointError(f"{path} holds a {found} network, not {arch}.")
+        if other:
+            return Checkpoint(other, found, {})
         if class_names and len(class_names) == found_config.get("classes"):
             found_config["classes"] = class_names
         config = {**found_config, **(config or {})}
@@ -85,7 +88,7 @@ def load(
             state = models.rename_keys(found, state, config)
         with torch.device("meta"):  # skips the initialisation of weights about to be replaced
             network = models.build(found, config)
-    except (KeyError, IndexError, TypeError, ValueError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, RuntimeError, AssertionError) as error:
         raise CheckpointError(
             f"{path} is an incomplete or altered network ({reason(error)})."
         ) from error
@@ -140,22 +143,37 @@ def _unwrap(content: Any, path: Path) -> State:
     state = {str(key): value for key, value in items if isinstance(value, Tensor)}
     if not state:
         raise CheckpointError(f"{path} holds no state dict, bare or under {', '.join(WRAPPERS)}.")
+    return state
+
+
+def _without_prefixes(state: State) -> State:
     while prefix := next((p for p in PREFIXES if any(key.startswith(p) for key in state)), None):
         state = {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
     return state
 
 
-def _recognise(state: State, path: Path) -> tuple[str, dict[str, Any]]:
+def _recognise(state: State) -> tuple[str, dict[str, Any]] | None:
     shapes = {key: tuple(tensor.shape) for key, tensor in state.items()}
     for name, module in models.architectures():
         if hasattr(module, "recognise") and (config := module.recognise(shapes)):
             return name, config
+    return None
+
+
+def _foreign(spelled: State, state: State, path: Path) -> Network:
+    if foreign.is_installed() and (network := foreign.recognise([spelled, state], path)):
+        return network
+    others = (
+        "spandrel does not know it either"
+        if foreign.is_installed()
+        else f"For other restoration networks: {foreign.INSTALL}"
+    )
     guesses = (name for mark, name in OTHER_NETWORKS.items() if any(mark in key for key in state))
     parts = Counter(key.split(".")[0] for key in state).most_common(3)
     seems = next(guesses, f"a network with parts named {', '.join(part for part, _ in parts)}")
     raise CheckpointError(
         f"{path} seems to be {seems} ({len(state)} tensors), "
-        "not Restormer, Uformer, MB-TaylorFormer, SETR or a file from 'restore train'."
+        f"not Restormer, Uformer, MB-TaylorFormer, SETR or a file from 'restore train'. {others}."
     )
 
 

@@ -8,7 +8,7 @@ from restore_cli.errors import CheckpointError, DownloadError, UsageError
 from restore_cli.events import Listener
 from restore_cli.models.base import Network
 from restore_cli.tasks import Task
-from restore_cli.weights import catalog, checkpoint, store
+from restore_cli.weights import catalog, checkpoint, foreign, store
 from restore_cli.weights.catalog import Entry
 from restore_cli.weights.checkpoint import Checkpoint
 
@@ -52,6 +52,8 @@ def find(
 
 
 def open_entry(entry: Entry, listener: Listener, *, offline: bool) -> Checkpoint:
+    if entry.arch == foreign.ARCH and not foreign.is_installed():
+        raise CheckpointError(f"{entry} needs another package: {foreign.INSTALL}")
     read = partial(checkpoint.load, arch=entry.arch, config=entry.config)
     path = store.fetch(entry, listener, offline=offline, check=read)
     try:

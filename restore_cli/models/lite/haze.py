@@ -50,6 +50,7 @@ class LiteHaze(Network):
     multiple = alignment = 1
     overlap = 0
     tile = 512
+    precisions = ()  # its network sees only a thumbnail, so there is nothing to gain
     thumbnail_side: int = 128
     bytes_per_pixel = 120
 
