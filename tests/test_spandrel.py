@@ -19,7 +19,7 @@ def architectures():
 def dncnn(architectures):
     from spandrel.architectures.DnCNN import DnCNN
 
-    network = DnCNN(in_nc=3, out_nc=3, nc=16, nb=4, act_mode="R").eval()
+    network = DnCNN(in_nc=3, out_nc=3, nc=16, nb=17, act_mode="R").eval()
     torch.save(network.state_dict(), "w.pth")
     return network
 
