@@ -8,11 +8,11 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
-from conftest import FILES, decibels, photo
+from conftest import FILES, decibels, photo, pixels_of
 from PIL import Image, ImageCms, PngImagePlugin
 
 import restore_cli
-from restore_cli.images import Picture, colour
+from restore_cli.images import Picture, colour, exif
 from restore_cli.images.metadata import Metadata
 
 # Linear light, as published: ITU-R BT.2087, and Display P3 by the same method.
@@ -129,3 +129,15 @@ def test_the_declared_curve(name, transfer):
 def test_float_counts_are_not_clipped_to_white():
     restore_cli.save(Picture(photo().astype(np.float32)), "a.png")
     assert np.array_equal(restore_cli.read("a.png").pixels, photo().astype(np.uint16) * 257)
+
+
+def test_a_cameras_adobe_rgb_is_known_from_its_exif(restore):
+    tags = {0x8769: exif.Tag(4, {0xA005: exif.Tag(4, {1: exif.text("R03")})})}
+    Image.new("RGB", (16, 16), (200, 60, 60)).save(
+        "a.jpg", exif=exif.PREFIX + exif.serialise(tags, "<")
+    )
+    assert (
+        restore("denoise", "a.jpg", "--strength", 0, "--strip-metadata", "-o", "b.png").status == 0
+    )
+    restore_cli.save(restore_cli.read("b.png"), "b.bmp")
+    assert np.allclose(pixels_of("b.bmp"), (231, 57, 57), atol=2)

@@ -192,3 +192,9 @@ def test_a_tree_deeper_than_python_recurses():
     for folder in reversed(folders):
         os.rmdir(folder)
     assert found == [picture.as_posix()]
+
+
+def test_a_cut_avif_that_is_filled_up_with_zeros_is_refused():
+    whole = bytes(imagecodecs.avif_encode(photo(), level=90))
+    with pytest.raises(restore_cli.ImageError, match="truncated"):
+        restore_cli.read(whole[:-400] + bytes(400))

@@ -12,6 +12,7 @@ import imagecodecs
 import numpy as np
 from PIL.AvifImagePlugin import AvifImageFile
 
+from restore_cli.errors import ImageError
 from restore_cli.images import boxes, decode, heif
 from restore_cli.images.boxes import box
 from restore_cli.images.picture import Picture
@@ -22,7 +23,7 @@ SPEED = 6
 
 def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
-    meta = boxes.top_level(data, lost).get(b"meta", b"")
+    meta = (top := boxes.top_level(data, lost)).get(b"meta", b"")
     properties = boxes.primary_properties(meta)
     size = struct.unpack(">4xII", dict(properties)[b"ispe"])
     request.check(*size)
@@ -33,6 +34,10 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
         info, frames = {}, 1 + (b"avis" in data[:64])
         lost += ["unreadable EXIF or XMP"] if b"Exif" in meta or b"rdf+xml" in meta else []
     request.check(*size, frames)
+    # A file that was cut may be filled up with zeros, which would decode as picture.
+    is_filled = top.get(b"mdat", b"").endswith(zeros := bytes(256))
+    if is_filled and not lost and zeros not in info.get("exif", b"") + info.get("xmp", b""):
+        raise ImageError(decode.TRUNCATED)
     pixels = imagecodecs.avif_decode(data, index=0, numthreads=machine.cpu_quota())
     for kind, body in properties:
         if kind == b"clap":

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from PIL.ExifTags import IFD, Interop
 
+from restore_cli.images import exif
 from restore_cli.images.metadata import Metadata
 
 Transfer = Literal["gamma", "linear", "pq", "hlg"]
@@ -27,6 +29,7 @@ PRIMARIES = {
     12: (*D65, 0.68, 0.32, 0.265, 0.69, 0.15, 0.06),
     22: (*D65, 0.63, 0.34, 0.295, 0.605, 0.155, 0.077),
 }
+ADOBE_RGB = (*D65, 0.64, 0.33, 0.21, 0.71, 0.15, 0.06)
 KNEE = 0.8
 XYZ_D50_TO_SRGB = np.array(  # for XYZ relative to the white point
     [[3.1339, -1.6169, -0.4906], [-0.9788, 1.9161, 0.0335], [0.0719, -0.229, 1.4052]], np.float32
@@ -97,6 +100,15 @@ def _profile_transfer(icc: bytes) -> Transfer | None:
 
 def is_hdr(metadata: Metadata) -> bool:
     return bool(metadata.cicp and TRANSFERS.get(metadata.cicp[1]) in ("pq", "hlg"))
+
+
+def with_exif_space(metadata: Metadata) -> Metadata:
+    """A camera that is set to Adobe RGB embeds no profile: it says so in the EXIF alone."""
+    interop = exif.child(exif.child(metadata.exif, IFD.Exif), IFD.Interop)
+    is_adobe = exif.content(interop, Interop.InteropIndex).startswith(b"R03")
+    if is_adobe and metadata.stripped() == Metadata():
+        return replace(metadata, icc=profile(ADOBE_RGB, 563 / 256))
+    return metadata
 
 
 def untagged(metadata: Metadata) -> Metadata:

@@ -62,6 +62,8 @@ def finish(
     turn = turn or found.orientation
     if (bands := fields.pop("bands", None)) is not None:
         fields["bands"] = upright(bands, turn)
+    if pixels.shape[2:] >= (3,):
+        found = colour.with_exif_space(found)
     picture = Picture(upright(pixels, turn), found.cleaned(lost), **fields)
     return picture.noting(*notes_for(lost))
 

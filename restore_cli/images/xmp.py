@@ -31,9 +31,10 @@ def without(packet: bytes | None, rule: Rule, lost: list[str]) -> bytes | None:
             value = node.value if isinstance(node, Attr) else node.toxml()
             if (name := rule(f"{node.namespaceURI}{node.localName}", value)) is not None:
                 lost.append(name)
-                owner.removeAttributeNode(node) if isinstance(node, Attr) else owner.removeChild(
-                    node
-                )
+                if isinstance(node, Attr):
+                    owner.removeAttributeNode(node)
+                else:
+                    owner.removeChild(node)
                 edited = True
         return _serialise(document) if edited else packet.rstrip(b"\0")
     except Exception:  # expat and minidom fail in many ways
