@@ -183,6 +183,13 @@ def test_splits_that_share_names_are_not_offered_as_the_two_sides():
     assert (suggested(training=True), suggested()) == (("set/train",), ("set/test",))
 
 
+def test_two_sides_are_not_two_clean_sets_and_one_folder_is_not_two_sides(restore):
+    touch(*(f"{side}/{number}.png" for side in ("before", "after") for number in range(4)))
+    train = ("train", "denoise", "-o", "a.safetensors")
+    restore(*train, "--data", "set/before", "--data", "set/after").refused(2, "matching names")
+    restore(*train, "--input", "set/after", "--target", "set/after/").refused(2, "same pictures")
+
+
 def test_named_sides_may_lie_inside_each_other_but_not_span_splits():
     touch("1.png", "2.png", "ref/1.png", "ref/2.png")
     assert (

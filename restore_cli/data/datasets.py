@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from pathlib import Path
 
 from restore_cli import images
@@ -93,6 +94,19 @@ def find(
     return found
 
 
+def check_unpaired(found: Sequence[Dataset]) -> None:
+    """Folders that were given one by one as clean may be the two sides of pairs."""
+    clean = [dataset for dataset in found if not dataset.pairs[0].input]
+    for one, other in combinations(clean, 2):
+        names = [{pairing.unmarked(pair.name) for pair in x.pairs} for x in (one, other)]
+        are_siblings = one.folder.parent == other.folder.parent and one.folder != other.folder
+        if are_siblings and 2 * len(names[0] & names[1]) > min(map(len, names)):
+            raise UsageError(
+                f"{one.folder} and {other.folder} have matching names. If they are pairs, name "
+                "the sides with --input and --target; if both are clean, give each as a --target."
+            )
+
+
 def short_names(found: Sequence[Dataset]) -> list[str]:
     """Each folder's name, with those above it if it is a split's or another set's too."""
     paths = [Path(os.path.abspath(dataset.folder)).parts for dataset in found]
@@ -120,6 +134,8 @@ class _Search:
     def named(self, inputs: Path, targets: Path) -> Dataset:
         sides = [pairing.files(inputs), pairing.files(targets)]
         paths = [{os.path.abspath(file.path) for file in side} for side in sides]
+        if paths[0] == paths[1]:
+            raise UsageError(f"--input and --target name the same pictures: {targets}.")
         for outer, inner in ((0, 1), (1, 0)):  # one side may lie inside the other
             if paths[inner] < paths[outer]:
                 sides[outer] = [

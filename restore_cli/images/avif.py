@@ -25,15 +25,15 @@ def read(file: BinaryIO, request: decode.Request) -> Picture:
     data, lost = file.read(), list[str]()
     meta = (top := boxes.top_level(data, lost)).get(b"meta", b"")
     properties = boxes.primary_properties(meta)
-    size = struct.unpack(">4xII", dict(properties)[b"ispe"])
-    request.check(*size)
+    width, height = struct.unpack(">4xII", dict(properties)[b"ispe"])
+    request.check(width, height)
     try:
         image = AvifImageFile(io.BytesIO(data))
         info, frames = image.info, image.n_frames
     except Exception:  # Pillow fails on odd EXIF in many ways; other faults are met again below
         info, frames = {}, 1 + (b"avis" in data[:64])
         lost += ["unreadable EXIF or XMP"] if b"Exif" in meta or b"rdf+xml" in meta else []
-    request.check(*size, frames)
+    request.check(width, height, frames)
     # A file that was cut may be filled up with zeros, which would decode as picture.
     is_filled = top.get(b"mdat", b"").endswith(zeros := bytes(256))
     if is_filled and not lost and zeros not in info.get("exif", b"") + info.get("xmp", b""):

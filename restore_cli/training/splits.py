@@ -80,10 +80,12 @@ def _training_sets(recipe: Recipe, masks: bool) -> list[Dataset]:
         named += [(folder, inputs, targets) for folder in holders] or [(None, inputs, targets)]
     plain = [(folder, None, None) for folder in folders if folder not in [n[0] for n in named]]
     command = f"restore train {recipe.task}"
-    return [
+    found = [
         datasets.find(*where, masks=masks, training=True, command=command)
         for where in (*plain, *named)
     ]
+    datasets.check_unpaired(found[: len(plain)])
+    return found
 
 
 def _validation_set(recipe: Recipe, folder: Path, masks: bool) -> Dataset:
