@@ -319,6 +319,6 @@ def test_a_wrong_catalogue_gets_one_line(restore, line, words):
 
 def test_our_catalogue_starts_with_the_authors():
     published = [entry for entry in catalog.entries() if not entry.builtin]
-    assert len(published) == 13 + 2 + 7 + 11
+    assert len(published) == 13 + 2 + 7 + 11 + 4
     assert all(store.trusted(entry)[0] is entry.sources[0] for entry in published)
     assert not any(entry.sources[0].mirror for entry in published)
