@@ -72,8 +72,8 @@ def locate(name: str, folder: Path, scratch: Path) -> Path:
 
 
 def main(folder: Path, tasks: list[str], weights: Path | None) -> None:
-    def bench(*arguments: object) -> dict:
-        model = ("--weights", weights) if weights else ("-m", "lite")
+    def bench(*arguments: object, name: str = "lite") -> dict:
+        model = ("--weights", weights) if weights else ("-m", name)
         command = [*RESTORE, "bench", *arguments, *model, "--precision", "fp32", "--json", "-q"]
         return json.loads(subprocess.check_output(command))
 
@@ -87,7 +87,7 @@ def main(folder: Path, tasks: list[str], weights: Path | None) -> None:
             scores = (f"{mean['input_psnr']:.2f}", f"{mean['psnr']:.2f}", f"{mean['ssim']:.4f}")
             row(task, "cbsd68, undamaged" if case == UNDAMAGED else case, *scores, f"{lowest:.2f}")
     if "segment" in tasks or not tasks:
-        report = bench("segment", folder / "camvid")
+        report = bench("segment", folder / "camvid", name="lite-street")
         scores = report["mean"] | report["class_iou"]
         header(*scores, "s/picture")
         seconds = np.mean([image["seconds"] for image in report["images"]])

@@ -39,6 +39,17 @@ def hazy(_: np.random.Generator) -> np.ndarray:
     return clear * transmission + 0.85 * (1 - transmission)
 
 
+def cut_out() -> np.ndarray:
+    """The cameraman, above himself on a chequered ground."""
+    photo = np.dstack([data.camera()] * 3)
+    opacity = restore_cli.load("segment", "lite")(photo).matte("person")[..., None] / 255
+    squares = 255 - 40 * ((np.indices(photo.shape[:2]) // 14).sum(0)[..., None] % 2)
+    both = photo, np.uint8(photo * opacity + squares * (1 - opacity))
+    return np.vstack(
+        [cv2.resize(p[40:360, :480], PANEL, interpolation=cv2.INTER_AREA) for p in both]
+    )
+
+
 def main() -> None:
     pictures = {"denoise": noisy, "deblur": blurry, "derain": rainy, "dehaze": hazy}
     columns = []
@@ -52,6 +63,7 @@ def main() -> None:
         else:
             panels = [p[20 : 20 + PANEL[1], 75 : 75 + PANEL[0]] for p in (before, after)]
         columns.append(np.vstack(panels))
+    columns.append(cut_out())
     restore_cli.save(restore_cli.Picture(np.hstack(columns)), HERE / "before-after.jpg", quality=92)
 
 

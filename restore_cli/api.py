@@ -20,7 +20,9 @@ from restore_cli.inference.loop import OnProgress
 from restore_cli.inference.pipeline import Crop, Pipeline, Result
 from restore_cli.inference.restoring import Options, Step
 from restore_cli.inference.segmenting import SegmentationPipeline
-from restore_cli.masks.classes import Classes
+from restore_cli.masks import classes as class_lists
+from restore_cli.masks import edges
+from restore_cli.masks.classes import Class, Classes
 from restore_cli.masks.segmentation import Segmentation
 from restore_cli.models.base import SegmentationNetwork
 from restore_cli.system import machine
@@ -29,6 +31,7 @@ from restore_cli.weights.loading import Found
 
 FilePath = str | os.PathLike[str]
 SMALLEST_SCALE, LARGEST_SCALE = 0.25, 2.0
+FEATHER = 0.002  # of the shorter side
 
 
 @overload
@@ -131,7 +134,18 @@ class Model:
 class Segmenter(Model):
     @property
     def classes(self) -> Classes:
-        return self.engine.network.classes
+        """What the indices in its masks stand for."""
+        return self._numbered[0]
+
+    @property
+    def known(self) -> dict[int, Class]:
+        """The classes that it can find, by index."""
+        return self._numbered[1]
+
+    @cached_property
+    def _numbered(self) -> tuple[Classes, dict[int, Class]]:
+        network = cast(SegmentationNetwork, self.engine.network)
+        return class_lists.numbered(network.classes, network.numbering)
 
     def __call__(self, image: Any, on_progress: OnProgress | None = None) -> Segmentation:
         """Takes one image in any form that a `Restorer` does."""
@@ -147,16 +161,37 @@ class Chain:
     """Restorers that run one after another, with float between them. It is called as one is."""
 
     def __init__(self, restorers: Iterable["Chain"]) -> None:
-        self._restorers = list(restorers)
-        if not (self._restorers and all(isinstance(part, Chain) for part in self._restorers)):
+        restorers = list(restorers)
+        if not (restorers and all(isinstance(part, Chain) for part in restorers)):
             raise UsageError("A chain takes one or more models that restore pictures.")
+        self._steps = [step for restorer in restorers for step in restorer.steps]
 
     @property
     def steps(self) -> list[Step]:
-        return [step for restorer in self._restorers for step in restorer.steps]
+        return self._steps
 
     def then(self, restorer: "Chain") -> "Chain":
         return Chain([self, restorer])
+
+    def only(self, names: Iterable[str], segmenter: Segmenter | None = None) -> "Chain":
+        """The same for just these classes, feathered. The default `segmenter` is `lite`."""
+        return self._limited(names, segmenter, inverted=False)
+
+    def excepting(self, names: Iterable[str], segmenter: Segmenter | None = None) -> "Chain":
+        """The same for all but these classes."""
+        return self._limited(names, segmenter, inverted=True)
+
+    def _limited(self, names: Iterable[str], given: Segmenter | None, *, inverted: bool) -> "Chain":
+        segmenter = given or load("segment", "lite", device=str(self.steps[0].engine.device))
+        names = [segmenter.known[index].name for index in class_lists.find(segmenter.known, names)]
+
+        def part(picture: Picture) -> np.ndarray:
+            opacity = edges.softened(segmenter(picture).matte(names), FEATHER * min(picture.size))
+            return ~opacity if inverted else opacity
+
+        chain = Chain([self])
+        chain._steps = [step._replace(parts=(*step.parts, part)) for step in self.steps]
+        return chain
 
     @overload
     def __call__(self, image: FilePath | Picture, right: Any = None) -> Picture: ...

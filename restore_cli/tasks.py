@@ -68,8 +68,8 @@ TASKS = {
             "Label each pixel with what it shows.",
             default="setr",
             best="setr",
-            advice="setr knows 150 kinds of thing, indoors and out; lite is quick but knows street "
-            "scenes only; setr-cityscapes and setr-pascal-context know those data sets' classes",
+            advice="setr knows 150 kinds of thing, indoors and out; lite is quick and knows 20 of "
+            "them; lite-street, setr-cityscapes and setr-pascal-context have classes of their own",
             labels=True,
         ),
     )

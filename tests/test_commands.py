@@ -125,7 +125,7 @@ def test_models_lists_and_describes(restore):
         "dehaze": "lite",
         "segment": "setr",
     }
-    assert all(r["cached"] == (r["name"] == "lite") and r["licence"] for r in records)
+    assert all(r["cached"] == r["name"].startswith("lite") and r["licence"] for r in records)
     assert "38.99 dB on Rain100L" in restore("models", "list", "derain").out
     assert "SHA-256" in restore("models", "info", "dehaze", "best").out
     restore("models", "download", "restormer").refused(2, "denoise/restormer or deblur/restormer")

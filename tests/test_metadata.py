@@ -116,7 +116,7 @@ def test_a_maker_note_keeps_its_place_but_not_in_a_part_of_the_picture():
     picture = restore_cli.read(source)
     output = written(picture)
     assert output.find(note) - output.find(b"Exif") == source.find(note) - source.find(b"Exif")
-    for part in (picture.crop(4, 4, 8, 8), picture.cut_out(photo()[..., 0] > 128)):
+    for part in (picture.crop(4, 4, 8, 8), picture.cut_out(photo()[..., 0])):
         assert note not in written(part)
         assert part.notes == ("not kept: maker note",)
 
@@ -235,7 +235,7 @@ def test_no_data_and_further_bands_come_through(restore):
         assert (page.tags[42113].value, page.extrasamples) == ("0", (0,))
     assert np.array_equal(result[..., 3], pixels[..., 3])
     assert np.array_equal((result[..., :3] == 0).all(2), picture.hidden)
-    assert not picture.cut_out(picture.hidden).bands[20:].any()
+    assert not picture.cut_out(picture.hidden * np.uint8(255)).bands[20:].any()
     assert restore_cli.save(picture, "a.png") == (
         "PNG cannot hold its further bands, no-data value",
     )

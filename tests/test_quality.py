@@ -46,7 +46,7 @@ def test_iou_of_the_drawn_streets_road_and_sky(encoder):
         "road": 1.7 * abs(right) < 3.6 * down,
         "sky": (down < 0) & (blue > 200) & (blue > red + 10),
     }
-    result = restore_cli.load("segment", "lite")(pixels)
+    result = restore_cli.load("segment", "lite-street")(pixels)
     for name, true in truth.items():
         found = result.mask(name)
         assert (found & true).sum() / (found | true).sum() > 0.9, name

@@ -256,11 +256,10 @@ def test_bad_sets_are_named(restore, by_colour, damage, status, words):
     restore("bench", "segment", "set", "-m", "lite", "-q").refused(status, words)
 
 
-def test_lite_reads_a_street(restore, encoder):
-    ran = restore("segment", STREET, "-o", "m.png")
-    assert "Using lite instead" in ran.err
-    assert "street scenes only" in ran.err
-    names = np.array([entry.name for entry in restore_cli.load("segment", "lite").classes])
+def test_lite_street_reads_a_street(restore, encoder):
+    assert "Using lite instead" in restore("segment", STREET, "-o", "default.png").err
+    restore("segment", STREET, "-m", "lite-street", "-o", "m.png")
+    names = np.array([entry.name for entry in restore_cli.load("segment", "lite-street").classes])
     found = names[pixels_of("m.png")]
     assert (found[-20:, 50:-50] == "road").mean() > 0.95
     assert (found[:60, 150:300] == "sky").mean() > 0.95

@@ -18,6 +18,14 @@ class Step(NamedTuple):
     weights: Path | None = None
 
 
+class Parts(NamedTuple):
+    """The classes to restore, or to leave alone, and the model that finds them."""
+
+    names: tuple[str, ...]
+    excepted: bool
+    segmenter: Step
+
+
 @dataclass(frozen=True)
 class Settings:
     """What all the jobs of a run share."""
@@ -27,6 +35,7 @@ class Settings:
     """Further arguments of `api.load`, for every step."""
     strength: float = 1.0
     crop: tuple[int, int, int, int] | None = None
+    parts: Parts | None = None
     only: tuple[str, ...] = ()
     cutout: bool = False
     format: str | None = None

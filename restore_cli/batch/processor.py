@@ -49,17 +49,23 @@ class Processor:
         restorers = models[:-1] if self.segmenter else models
         self.chain = api.Chain(restorers) if restorers else None
         if self.segmenter:
-            class_lists.find(self.segmenter.classes, settings.only)
+            class_lists.find(self.segmenter.known, settings.only)
 
     @classmethod
     def load(cls, settings: Settings, device: str, listener: Listener) -> Self:
-        def load_step(step: Step) -> Any:
-            own = {} if tasks.find(step.task).labels else {"strength": settings.strength}
+        def load_step(step: Step, **own: Any) -> Any:
+            own |= {} if tasks.find(step.task).labels else {"strength": settings.strength}
             options = {**settings.loading, **own, "device": device, "listener": listener}
             return api.load(step.task, step.model, weights=step.weights, **options)
 
         loaded = {step: load_step(step) for step in dict.fromkeys(settings.steps)}
-        return cls([loaded[step] for step in settings.steps], settings)
+        processor = cls([loaded[step] for step in settings.steps], settings)
+        if (parts := settings.parts) and (chain := processor.chain):
+            limit = chain.excepting if parts.excepted else chain.only
+            processor.chain = limit(
+                parts.names, load_step(parts.segmenter, tile=None, overlap=None)
+            )
+        return processor
 
     @property
     def loaded_steps(self) -> tuple[Step, ...]:
@@ -150,7 +156,7 @@ class Work:
 
     def _mask_writer(self, result: Segmentation) -> Writer:
         only, present = self.settings.only, {entry["index"] for entry in result.found}
-        if only and not present.intersection(class_lists.find(result.classes, only)):
+        if only and not present.intersection(class_lists.find(result.known, only)):
             self.notes.append(f"no {' or '.join(only)} was found")
         legend = (json.dumps(result.legend, indent=2) + "\n").encode()
         self.side_writers["legend"] = lambda file: file.writelines([legend])

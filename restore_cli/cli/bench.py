@@ -144,7 +144,7 @@ def bench(
       restore bench derain Rain100L -m lite -m restormer --html report.html
       restore bench denoise CBSD68 Kodak24 --sigma 15,25,50 --latex table.tex
       restore bench deblur GoPro/test --restored other_tool/
-      restore bench segment CamVid/test -m lite
+      restore bench segment CamVid/test -m lite-street
     """
     from restore_cli.evaluation import reports
     from restore_cli.evaluation.bench import warm_up

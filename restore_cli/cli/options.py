@@ -59,6 +59,13 @@ def model_option(help: str) -> typer.models.OptionInfo:
     return Option("--model", "-m", metavar="NAME", help=help, autocompletion=model_names)
 
 
+def class_names(given: list[str] | None, *, required: bool) -> tuple[str, ...]:
+    names = tuple(filter(None, (name.strip() for text in given or () for name in text.split(","))))
+    if (required or given) and not names:
+        raise UsageError("Name the classes, such as --only sky,tree.")
+    return names
+
+
 TaskName = Annotated[
     str,
     Argument(metavar="TASK", help=", ".join(tasks.TASKS), autocompletion=lambda: [*tasks.TASKS]),

@@ -142,8 +142,6 @@ class Report(Display):
         if self.shares:
             rows = [(name, f"{share / done:.1%}") for name, share in self.shares.most_common()]
             table(("Class", "Share" if done == 1 else "Mean share"), rows, stderr=True)
-            if self.models[-1] == "lite":
-                say("lite knows street scenes only; for others use -m setr.")
         if left_out := self.plan.left_out:
             kinds = [f"{count} {kind}" for kind, count in left_out.most_common()]
             listed = ", ".join(kinds if len(kinds) <= 8 else [*kinds[:8], "..."])

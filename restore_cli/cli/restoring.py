@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from restore_cli import tasks
-from restore_cli.batch.jobs import Settings, Step
+from restore_cli.batch.jobs import Parts, Settings, Step
 from restore_cli.cli import files, options
 from restore_cli.cli.files import Batching, Files
 from restore_cli.errors import UsageError
@@ -23,6 +23,7 @@ def help_for(task: Task) -> str:
         f"  restore {task.name} photo.jpg\n"
         f"  restore {task.name} photos/ -o clean/ -m best --skip-existing\n"
         f"  restore {task.name} photo.jpg --then {other}\n"
+        f"  restore {task.name} photo.jpg --except person\n"
         f"  restore {task.name} - < in.png > out.png"
     )
 
@@ -46,6 +47,18 @@ def command_for(task: Task) -> Callable[..., None]:
                 metavar="X", help="0 returns the input, 1 the full result; denoise goes up to 2."
             ),
         ] = 1.0,
+        only: Annotated[
+            list[str] | None,
+            Option(metavar="CLASS,...", help="Restore only these parts, such as sky,person."),
+        ] = None,
+        excepted: Annotated[
+            list[str] | None,
+            Option("--except", metavar="CLASS,...", help="Restore all but these parts."),
+        ] = None,
+        segmenter: Annotated[
+            str | None,
+            Option(metavar="NAME|FILE", help="The model that finds those parts. Default: lite."),
+        ] = None,
         right: Annotated[
             str | None,
             Option(
@@ -66,7 +79,12 @@ def command_for(task: Task) -> Callable[..., None]:
         steps = Step(task.name, chosen.model, chosen.weights), *map(_parse_step, then or ())
         if any(tasks.find(step.task).labels for step in steps[:-1]):
             raise UsageError("segment makes a mask, so it must be the last step.")
-        settings = Settings(steps, strength=strength, crop=_parse_crop(crop))
+        if only and excepted:
+            raise UsageError("Give --only or --except, not both.")
+        names = options.class_names(only or excepted, required=segmenter is not None)
+        finder = _parse_step(f"segment:{segmenter or 'lite'}")
+        parts = Parts(names, bool(excepted), finder) if names else None
+        settings = Settings(steps, strength=strength, crop=_parse_crop(crop), parts=parts)
         side_kinds = ("compare",) if compare else ()
         files.run(settings, chosen, batching, running, right=right, side_kinds=side_kinds)
 

@@ -8,7 +8,6 @@ from restore_cli import tasks
 from restore_cli.batch.jobs import Settings, Step
 from restore_cli.cli import files, options
 from restore_cli.cli.files import Batching, Files
-from restore_cli.errors import UsageError
 
 TASK = tasks.TASKS["segment"]
 HELP = f"""{TASK.summary}
@@ -19,7 +18,7 @@ Models: {TASK.advice}. The default is {TASK.default}, a download of 1.2 GB.
 
 \b
 Examples:
-  restore segment street.jpg -m lite --overlay
+  restore segment photo.jpg -m lite --overlay
   restore segment photos/ --only sky,tree
   restore segment portrait.jpg --only person --cutout"""
 
@@ -42,9 +41,7 @@ def segment(
     batching: Batching,
     running: options.Running,
 ) -> None:
-    names = tuple(filter(None, (name.strip() for text in only or () for name in text.split(","))))
-    if (cutout or only) and not names:
-        raise UsageError("Name the classes to keep, such as --only sky,tree.")
+    names = options.class_names(only, required=cutout)
     step = Step(TASK.name, chosen.model, chosen.weights)
     settings = Settings((step,), views.for_loading(), only=names, cutout=cutout)
     files.run(settings, chosen, batching, running, side_kinds=("overlay",) if overlay else ())

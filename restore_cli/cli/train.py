@@ -87,6 +87,10 @@ def train(
             min=0, max=1, metavar="X", help="Denoise: share of photos with plain Gaussian noise."
         ),
     ] = Recipe.gaussian_share,
+    single_view: Annotated[
+        bool,
+        Option("--single-view", help="Segment: encode each picture once, and enlarge none."),
+    ] = Recipe.single_view,
     seed: Annotated[
         int, Option(min=0, max=2**64 - 1, metavar="N", help="Of weights and samples.")
     ] = Recipe.seed,
@@ -120,6 +124,8 @@ def train(
     labels = tasks.find(task).labels
     if labels and (loss, pair_share) != (Recipe.loss, Recipe.pair_share):
         raise UsageError("--loss and --pair-share are not for segment.")
+    if single_view and not labels:
+        raise UsageError("--single-view is for segment only.")
     unit = "mIoU" if labels else "dB"
     from restore_cli.training.loop import Status
     from restore_cli.training.train import prepare
@@ -139,6 +145,7 @@ def train(
         learning_rate=learning_rate,
         pair_share=pair_share,
         gaussian_share=gaussian_share,
+        single_view=single_view,
         seed=seed,
         inputs=tuple(map(str, inputs or ())),
         targets=tuple(map(str, targets or ())),

@@ -117,13 +117,15 @@ class MaskScorer:
         self.notes = set[str]()
         self.counts = np.zeros((len(self.classes), len(self.classes) + 1), np.int64)
         if model:
-            names = [entry.name for entry in model.classes]
-            if unknown := {key(entry.name) for entry in self.classes} - set(map(key, names)):
+            names = {
+                i: entry.name for i, entry in [*enumerate(model.classes), *model.known.items()]
+            }
+            if unknown := {key(c.name) for c in self.classes} - set(map(key, names.values())):
                 raise UsageError(
                     f"{model.name} cannot be scored on {dataset.folder}: "
                     f"it lacks {len(unknown)} of the set's classes, such as '{min(unknown)}'."
                 )
-            self.translation = self._translation(dict(enumerate(names)))
+            self.translation = self._translation(names)
 
     def load(self, pair: Pair) -> tuple[Any, np.ndarray]:
         truth = annotations.read(pair.target, self.classes, self.protocol.ignored)

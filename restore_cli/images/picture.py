@@ -86,12 +86,15 @@ class Picture:
         cropped = replace(self, pixels=self.pixels[part].copy(), bands=bands, metadata=metadata)
         return cropped.noting(*notes_for(lost))
 
-    def cut_out(self, keep: np.ndarray) -> Self:
-        """Transparent where the boolean (H, W) `keep` is false, and with no trace of the rest."""
-        opaque = np.full(keep.shape, white(self.pixels.dtype), self.pixels.dtype)
-        pixels = np.dstack([self.colour, opaque if self.alpha is None else self.alpha])
+    def cut_out(self, opacity: np.ndarray) -> Self:
+        """With this uint8 (H, W) opacity, and with no trace of what lay where it is 0."""
+        alpha, keep = convert_depth(opacity, self.pixels.dtype), opacity > 0
+        pixels = np.dstack([self.colour, alpha if self.alpha is None else self.alpha])
+        if self.alpha is not None:
+            soft = keep & (opacity < 255)
+            pixels[soft, -1] = self.alpha[soft] * (opacity[soft] / 255)
         bands = None if self.bands is None else np.where(keep[..., None], self.bands, 0)
-        pixels[~keep] = 0
+        np.copyto(pixels, 0, where=~keep[..., None])
         lost: list[str] = []
         metadata = self.metadata.without_maker_note(lost)
         cut = replace(self, pixels=pixels, bands=bands, metadata=metadata, lossless=True)

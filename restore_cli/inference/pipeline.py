@@ -67,17 +67,25 @@ class Pipeline:
             return Result(result, 0, math.nan, ())
         progress = Progress([plan for *_, plan in self.stages], on_progress)
         feeds, source, notes = self._feeds(), self.picture.colour, []
+        parts = dict.fromkeys(part for step in self.steps for part in step.parts)
+        coverage = {part: part(self.picture) for part in parts}
+        if not all(covered.any() for covered in coverage.values()):
+            notes.append("nothing in it is of the classes to restore")
         before, exact = feeds[0], np.result_type(source, np.float32)
         for count, (step, region, plan) in enumerate(self.stages, 1):
             shape = (*region.shape, source.shape[2])
             output = result.colour if count == len(self.stages) else np.empty(shape, exact)
-            loop = RestoringLoop(step, plan, feeds, source=source, region=region, output=output)
+            covered = [coverage[part] for part in step.parts]
+            loop = RestoringLoop(
+                step, plan, feeds, source=source, region=region, output=output, coverage=covered
+            )
             loop.run(progress)
             if step.engine.network.in_channels == 1 and before.colour.shape[2] == 3:
                 notes.append("the model is grey, so it ran on each colour channel in turn")
             if loop.plan.tile_shape != plan.tile_shape:
                 notes.append(f"memory ran out, so tiles shrank to {max(loop.plan.tile_shape)}")
             before, source = before[region], output
+            coverage = {part: covered[region] for part, covered in coverage.items()}
             feeds = [before.showing(output)]
         change = loop.mean_squared_change if count == 1 else _mean_squared(before, feeds[0])
         change_db = -10 * math.log10(change) if change else math.inf

@@ -1,6 +1,7 @@
 """One model on one picture: cut into tiles, run, and blend the changes onto the stored values."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -34,10 +35,15 @@ class Options:
     flip: bool = False
 
 
+Part = Callable[[Picture], np.ndarray]
+"""Finds how much of each pixel is to be restored: uint8 (H, W), with 255 for all of it."""
+
+
 class Step(NamedTuple):
     task: str
     engine: Engine
     options: Options
+    parts: tuple[Part, ...] = ()
 
     @property
     def needs_scene(self) -> bool:
@@ -74,6 +80,7 @@ class RestoringLoop(TileLoop):
     """Writes the restored `region` of `source` to `output`, in stored values.
 
     `feeds` show `source` to the network; a dual-pixel model has a second, the right view.
+    `coverage` holds what the step's parts found in `source`.
     """
 
     def __init__(
@@ -85,10 +92,12 @@ class RestoringLoop(TileLoop):
         source: np.ndarray,
         region: Box,
         output: np.ndarray,
+        coverage: list[np.ndarray],
     ) -> None:
         super().__init__(step.engine, plan)
         self.step, self.network, self.feeds = step, step.engine.network, feeds
         self.source, self.region, self.output = source, region, output
+        self.coverage = coverage
 
     @property
     def mean_squared_change(self) -> float:
@@ -126,6 +135,8 @@ class RestoringLoop(TileLoop):
 
     def _write(self, box: Box, change: np.ndarray) -> None:
         source = self.source[box.within(self.region)]
+        for covered in self.coverage:
+            change = change * (covered[box.within(self.region)][..., None] / np.float32(255))
         with np.errstate(invalid="ignore", over="ignore"):
             values = source + change
             if source.dtype == np.float64 and not self.feeds[0].exposure.black:

@@ -3,7 +3,9 @@
 import math
 import threading
 from itertools import product
+from typing import cast
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,12 +19,13 @@ from restore_cli.inference.loop import OnAdvance, OnProgress, Progress, TileLoop
 from restore_cli.inference.overview import Overview
 from restore_cli.inference.restoring import Options
 from restore_cli.inference.tiling import Box, Plan
+from restore_cli.masks import classes as class_lists
+from restore_cli.masks import edges
 from restore_cli.masks.segmentation import Segmentation
-from restore_cli.models.base import Framing
+from restore_cli.models.base import Framing, SegmentationNetwork
 from restore_cli.models.layers.layout import to_bchw, to_bhwc
 from restore_cli.system import workers
 
-BLOCK_SIDE = 256
 SIDE_BY_SIDE_BYTES = 700 << 20
 
 
@@ -46,7 +49,8 @@ class SegmentationPipeline:
 
     @torch.inference_mode()
     def run(self, on_progress: OnProgress | None = None) -> Segmentation:
-        feed, classes = Feed.of(self.picture, adapt=self.adapt), self.engine.network.classes
+        feed = Feed.of(self.picture, adapt=self.adapt)
+        network = cast(SegmentationNetwork, self.engine.network)
         progress = Progress(self.plans, on_progress)
 
         def logits(view: int, dtype: torch.dtype) -> Tensor:
@@ -59,10 +63,18 @@ class SegmentationPipeline:
         if len(self.views) == 1:
             scores = logits(0, torch.float32)
         else:  # the one case where the canvas could outgrow the weights
-            scores = torch.zeros(1, len(classes), *self.framing.fit(*feed.shape))
+            scores = torch.zeros(1, len(network.classes), *self.framing.fit(*feed.shape))
             for view in range(len(self.views)):
                 _add_probabilities(scores, logits(view, torch.float16))
-        return Segmentation(pick_labels(scores, feed.shape), classes, self.model, self.picture)
+        if network.refined:
+            scores = F.avg_pool2d(scores, 2, ceil_mode=True)  # the decoder's own size
+            chances = scores.softmax(1) if len(self.views) == 1 else scores / len(self.views)
+            labels = edges.refined_labels(chances[0].contiguous().numpy(), feed)
+        else:
+            labels = pick_labels(scores, feed.shape)
+        classes, known = class_lists.numbered(network.classes, network.numbering)
+        labels = cv2.LUT(labels, np.resize(np.array([*known], np.uint8), 256))
+        return Segmentation(labels, classes, known, self.model, self.picture)
 
 
 def plan_windows(engine: Engine, framing: Framing, shape: tuple[int, int]) -> Plan:
@@ -103,11 +115,7 @@ class SlidingWindow(TileLoop):
 
 
 def _blocks(height: int, width: int) -> list[Box]:
-    rows, columns = (
-        [slice(start, min(start + BLOCK_SIDE, n)) for start in range(0, n, BLOCK_SIDE)]
-        for n in (height, width)
-    )
-    return [Box(*pair) for pair in product(rows, columns)]
+    return [Box(*block) for block in edges.blocks(height, width)]
 
 
 def _add_probabilities(total: Tensor, logits: Tensor) -> None:

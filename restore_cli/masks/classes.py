@@ -2,7 +2,7 @@
 
 import colorsys
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -13,6 +13,8 @@ FOLDER = Path(__file__).parent / "lists"
 PUBLISHED = ("ade20k", "cityscapes", "pascal-context")
 IGNORED = 255
 """The index of a pixel that has no class. It also bounds the number of classes."""
+UNKNOWN = "unknown"
+"""The class of what a model cannot name. Under a published numbering, its index is `IGNORED`."""
 NO_CLASS = ("ignore", "ignored", "void", "unlabeled", "unlabelled")
 SEPARATORS = " \t,;:=|"
 GAP = f"[{SEPARATORS}]+"
@@ -153,10 +155,35 @@ def key(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", name.strip().casefold()))
 
 
-def find(classes: Classes, names: Iterable[str]) -> list[int]:
+def split_partial(classes: Classes) -> tuple[Classes, dict[Class, list[int]]]:
+    """The plain classes; and the partial labels, such as 'road or earth', with those they allow."""
+    names = {key(entry.name) for entry in classes}
+    parts = {entry: key(entry.name).split(" or ") for entry in classes}
+    partial = [entry for entry in classes if parts[entry][1:] and names.issuperset(parts[entry])]
+    plain = tuple(entry for entry in classes if entry not in partial)
+    return plain, {entry: find(dict(enumerate(plain)), parts[entry]) for entry in partial}
+
+
+def numbering_of(classes: Classes) -> str | None:
+    """The published list that these are part of, by name and value, if 'unknown' is the rest."""
+    listed = {(key(entry.name), entry.value) for entry in classes if key(entry.name) != UNKNOWN}
+    fits = (n for n in PUBLISHED if listed <= {(key(c.name), c.value) for c in published(n)})
+    return next(fits, None) if len(listed) < len(classes) else None
+
+
+def numbered(classes: Classes, numbering: str | None) -> tuple[Classes, dict[int, Class]]:
+    """The list that a model's masks index, and its own classes by their indices there."""
+    if not numbering:
+        return classes, dict(enumerate(classes))
+    listed = dict(enumerate(published(numbering))) | {IGNORED: Class(UNKNOWN, "#000000", IGNORED)}
+    indices = find(listed, [entry.name for entry in classes])
+    return published(numbering), {index: listed[index] for index in indices}
+
+
+def find(classes: Mapping[int, Class], names: Iterable[str]) -> list[int]:
     """The index of each name, whatever its letter case."""
-    known = {key(entry.name): index for index, entry in enumerate(classes)}
-    for name in (names := list(names)):
+    known = {key(entry.name): index for index, entry in classes.items()}
+    for name in (names := [names] if isinstance(names, str) else list(names)):
         if key(name) not in known:
             raise UsageError(f"This model has no class '{name}'. {suggest(name, known)}")
     return [known[key(name)] for name in names]

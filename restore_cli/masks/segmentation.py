@@ -1,7 +1,7 @@
 """What `segment` finds in a picture, and the pictures that can be made of it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,8 @@ from restore_cli.images import Picture, convert_depth
 from restore_cli.images.feed import Feed
 from restore_cli.images.metadata import Metadata
 from restore_cli.masks import classes as class_lists
-from restore_cli.masks.classes import Classes
+from restore_cli.masks import edges
+from restore_cli.masks.classes import Class, Classes
 from restore_cli.system import atomic
 
 MOST_IN_A_KEY = 16
@@ -27,8 +28,10 @@ SMALLEST_TEXT = 11
 @dataclass(frozen=True, eq=False)
 class Segmentation:
     labels: np.ndarray
-    """Uint8 (H, W): each pixel's index in `classes`."""
+    """Uint8 (H, W): each pixel's index in `classes`, or 255 for what the model cannot name."""
     classes: Classes
+    known: Mapping[int, Class]
+    """Those that the model can find, by index."""
     model: str
     picture: Picture
     """The picture that was segmented."""
@@ -38,11 +41,9 @@ class Segmentation:
         """The `index`, `name`, `colour` and `share` of each class present, the largest first."""
         counts = Image.fromarray(self.labels).histogram()
         shares = [
-            {"index": index, "name": name, "colour": colour, "share": count / self.labels.size}
-            for index, ((name, colour, _), count) in enumerate(
-                zip(self.classes, counts, strict=False)
-            )
-            if count
+            {"index": i, "name": name, "colour": colour, "share": counts[i] / self.labels.size}
+            for i, (name, colour, _) in self.known.items()
+            if counts[i]
         ]
         return sorted(shares, key=lambda entry: -entry["share"])
 
@@ -51,7 +52,13 @@ class Segmentation:
         return {"model": self.model, "classes": self.found}
 
     def write(self, file: BinaryIO) -> None:
-        images.write_mask(self.labels, [entry.rgb for entry in self.classes], file)
+        images.write_mask(self.labels, self._palette().tolist(), file)
+
+    def _palette(self) -> np.ndarray:
+        """Uint8 (N, 3), with a colour for every index that the model gives."""
+        palette = np.zeros((max(len(self.classes), 1 + max(self.known)), 3), np.uint8)
+        palette[: len(self.classes)] = [entry.rgb for entry in self.classes]
+        return palette
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the labels as a palette PNG."""
@@ -63,21 +70,23 @@ class Segmentation:
     def mask(self, names: Iterable[str]) -> np.ndarray:
         """Boolean (H, W): where any of these classes is."""
         wanted = np.zeros(256, np.uint8)
-        wanted[class_lists.find(self.classes, [names] if isinstance(names, str) else names)] = 1
+        wanted[class_lists.find(self.known, names)] = 1
         return cv2.LUT(self.labels, wanted).view(bool)
+
+    def matte(self, names: Iterable[str]) -> np.ndarray:
+        """Uint8 (H, W): `mask` as an opacity, with a soft edge that follows hair and branches."""
+        return edges.matte(self.mask(names), Feed.of(self.picture))
 
     def cutout(self, names: Iterable[str]) -> Picture:
         """The picture, with everything else transparent and blanked."""
-        return self.picture.cut_out(self.mask(names))
+        return self.picture.cut_out(self.matte(names))
 
     def overlay(self, names: Iterable[str] | None = None) -> Picture:
         """The picture tinted by class, or by these classes only, with a key in its corner."""
-        shown = class_lists.find(self.classes, names) if names else range(len(self.classes))
-        table = np.zeros((256, 3), np.uint8)
-        table[: len(self.classes)] = [entry.rgb for entry in self.classes]
+        shown = class_lists.find(self.known, names) if names else self.known
         bands = [convert_depth(band.exposed(), np.uint8) for band in Feed.of(self.picture).bands()]
         plain = np.ascontiguousarray(Picture(np.vstack(bands)).rgb)
-        tinted = cv2.addWeighted(plain, 0.5, table[self.labels], 0.5, 0)
+        tinted = cv2.addWeighted(plain, 0.5, self._palette()[self.labels], 0.5, 0)
         if names:
             tinted = np.where(self.mask(names)[..., None], tinted, plain)
         image = Image.fromarray(tinted)

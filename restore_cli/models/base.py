@@ -89,6 +89,8 @@ class SegmentationNetwork(Network):
     """Gives (B, classes, H, W) logits."""
 
     framing: Framing
+    numbering: str | None = None  # the published list whose indices its classes have in a mask
+    refined = False  # whether its edges are to be fitted to the full-size picture
 
     @property
     def tile(self) -> int:  # type: ignore[override]

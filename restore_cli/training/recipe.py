@@ -47,7 +47,12 @@ PRESETS = {
         patch=192,
         batch=16,
     ),
-    "segment": Preset("lite_segment", {"encoder": "dinov2-small", "side": 480}, patch=192, batch=8),
+    "segment": Preset(
+        "lite_segment",
+        {"encoder": "dinov2-small", "side": 480, "refined": True},
+        patch=192,
+        batch=8,
+    ),
 }
 
 ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -79,6 +84,8 @@ class Recipe:
     """How often a sample is a given pair, when there are clean photos too."""
     gaussian_share: float = 0.0
     """How often a clean photo gets nothing but the papers' noise, in place of the broad mix."""
+    single_view: bool = False
+    """Whether a segmenter's encoder sees each picture only once, and never enlarged."""
     seed: int = 0
     inputs: tuple[str, ...] = ()
     targets: tuple[str, ...] = ()

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 from numpy.random import Generator, default_rng
 from torch import Tensor
-from torch.nn import functional as F
 
 from restore_cli import images
 from restore_cli.data import annotations
 from restore_cli.data.pairing import Pair
+from restore_cli.engine import Engine
 from restore_cli.evaluation import metrics
 from restore_cli.images.feed import Feed
-from restore_cli.masks.classes import IGNORED
+from restore_cli.masks.classes import IGNORED, split_partial
 from restore_cli.models.base import Network
 from restore_cli.models.dinov2 import STRIDE
-from restore_cli.models.layers.layout import to_bchw
+from restore_cli.models.layers.layout import to_bchw, to_bhwc
 from restore_cli.models.lite.segment import LiteSegmenter
 from restore_cli.system import machine
 from restore_cli.training.objective import map_on
@@ -60,7 +60,14 @@ class SegmentationObjective:
         device: torch.device,
     ) -> None:
         self.recipe, self.network, self.device = recipe, network, device
-        self.encoder = encoder.to(device).eval().requires_grad_(False)
+        self.encoder = Engine(encoder, device, "fp32", lambda: str(network.encoder_name))
+        plain, partial = split_partial(splits.datasets[0].classes or ())
+        self.listed = (*plain, *partial)
+        self.allowed = torch.zeros(IGNORED + 1, len(plain), device=device)
+        """For each label, which classes it allows. An ignored pixel may be of any."""
+        self.allowed[IGNORED] = 1
+        for label, members in enumerate([*range(len(plain)), *partial.values()]):
+            self.allowed[label, members] = 1
         self.sources = {pair: found for found in splits.datasets for pair in found.pairs}
         for pair in self.sources:  # a bad file is better met now than in an hour
             self._read(pair)
@@ -73,7 +80,7 @@ class SegmentationObjective:
 
     def batch(self, step: int, done: float) -> list[View]:
         rng = default_rng([self.recipe.seed, 0, step])
-        kinds = min(VIEWS, 1 + int(done / VIEW_EVERY))
+        kinds = min(1 if self.recipe.single_view else VIEWS, 1 + int(done / VIEW_EVERY))
         choices = [
             (self.training[rng.integers(len(self.training))], int(rng.random() * kinds))
             for _ in range(self.size)
@@ -83,15 +90,18 @@ class SegmentationObjective:
         return [self._varied(view, side, rng) for view in views]
 
     def loss(self, samples: Sequence[View], done: float) -> Tensor:
-        """Cross-entropy, and a soft IoU that makes the small classes count."""
+        """Cross-entropy, and a soft IoU that makes the small classes count.
+
+        A partial label asks only that the classes it allows share all of the probability.
+        """
         logits, labels = self._predict(self.network, samples)
-        known = (labels != IGNORED)[:, None]
-        truth = torch.zeros_like(logits).scatter_(1, labels[:, None] * known, known.float())
-        logs = logits.log_softmax(1)
-        entropy = -(logs * truth).sum() / known.sum().clamp_min(1)
-        chances, area = logs.exp() * known, truth.sum((0, 2, 3))
-        shared = (chances * truth).sum((0, 2, 3))
-        iou = shared / (chances.sum((0, 2, 3)) + area - shared + 1)
+        logits, labels = to_bhwc(logits).flatten(0, 2), labels.flatten()
+        chances, allowed = logits.softmax(1), self.allowed[labels]
+        right, is_plain = chances * allowed, (labels < logits.shape[1]).float()
+        entropy = -(right.sum(1) + 1e-12).log().sum() / (labels != IGNORED).sum().clamp_min(1)
+        with torch.autocast(self.device.type, enabled=False):
+            area, shared = is_plain @ allowed, is_plain @ right
+        iou = shared / (area + (chances - right).sum(0) + 1)
         return len(samples) * (
             entropy + ((1 - iou) * (area > 0)).sum() / (area > 0).sum().clamp_min(1)
         )
@@ -100,6 +110,7 @@ class SegmentationObjective:
         def confusion(pair: Pair) -> np.ndarray:
             view = self.view(pair, 0)
             logits, labels = self._predict(network, [view._replace(pixels=view.pixels / 255)])
+            labels[labels >= logits.shape[1]] = IGNORED
             both = (x.cpu().numpy() for x in (logits.argmax(1), labels))
             return metrics.confusion(*both, count=len(self.network.classes))
 
@@ -110,17 +121,17 @@ class SegmentationObjective:
         return 0.0
 
     def _predict(self, network: LiteSegmenter, samples: Sequence[View]) -> tuple[Tensor, Tensor]:
+        """Logits and labels, at half the size of the pixels."""
         pixels, features, labels = (
             torch.stack(maps).to(self.device) for maps in zip(*samples, strict=True)
         )
         features = features.to(torch.float32, memory_format=torch.channels_last)
-        logits = network.decode(pixels, features).contiguous()
-        return F.interpolate(logits, labels.shape[2:], mode="bilinear"), labels[:, 0].long()
+        return network.decode(pixels, features), labels[:, 0].long()
 
     def _read(self, pair: Pair) -> tuple[images.Picture, np.ndarray]:
         assert pair.input
         picture, source = images.read_named(pair.input), self.sources[pair]
-        labels = annotations.read(pair.target, self.network.classes, source.ignored)
+        labels = annotations.read(pair.target, self.listed, source.ignored)
         annotations.check_size(pair.input, picture.pixels, pair.target, labels)
         return picture, labels
 
@@ -135,13 +146,15 @@ class SegmentationObjective:
             way = -1 if kind % 2 else 1
             picture = images.Picture(picture.pixels[part][:, ::way])
             labels = labels[part][:, ::way]
-        size = [-(-n // STRIDE) * STRIDE for n in self.network.framing.fit(*labels.shape)]
+        shape = self.network.framing.fit(*labels.shape)
+        shape = min(shape, labels.shape) if self.recipe.single_view else shape
+        size = [-(-n // STRIDE) * STRIDE for n in shape]
         given = Feed.of(picture).for_segmenting(*size, smooth=True)
         pixels = to_bchw(torch.from_numpy(given)[None])
         pixels = _relit(pixels, rng) if kind else pixels
-        labels = cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        with torch.no_grad():
-            features = self.encoder(pixels.to(self.device))[0].half().cpu()
+        halved = size[1] // 2, size[0] // 2
+        labels = cv2.resize(labels, halved, interpolation=cv2.INTER_NEAREST_EXACT)
+        features = self.encoder.run(pixels)[0].half()
         return View((pixels[0] * 255).round().byte(), features, torch.from_numpy(labels)[None])
 
     def _varied(self, view: View, side: int, rng: Generator) -> View:
@@ -149,7 +162,7 @@ class SegmentationObjective:
         top, left = (rng.integers(n - side + 1) for n in view.features.shape[1:])
         maps = [
             x[:, top * n : (top + side) * n, left * n : (left + side) * n]
-            for x, n in zip(view, (STRIDE, 1, STRIDE), strict=True)
+            for x, n in zip(view, (STRIDE, 1, STRIDE // 2), strict=True)
         ]
         pixels, features, labels = (x.flip(2) for x in maps) if rng.random() < 0.5 else maps
         pixels = _relit(pixels / 255, rng)

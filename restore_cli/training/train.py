@@ -15,6 +15,7 @@ from restore_cli.errors import CompileError, RestoreError, UsageError, suggest
 from restore_cli.events import Listener
 from restore_cli.kernels import library, target
 from restore_cli.kernels.layers.training import for_training
+from restore_cli.masks.classes import numbering_of, split_partial
 from restore_cli.models.base import Network
 from restore_cli.models.lite.segment import LiteSegmenter
 from restore_cli.system import atomic, machine
@@ -138,8 +139,10 @@ def _segmenter(recipe: Recipe, start: Checkpoint | None, sets: list[Dataset]) ->
         if found.classes != sets[0].classes:
             raise UsageError(f"{found.folder} and {sets[0].folder} list different classes.")
     arch, preset = PRESETS[recipe.task][:2]
-    classes = [entry._asdict() for entry in sets[0].classes or ()]
+    plain, _ = split_partial(sets[0].classes or ())
+    classes = [entry._asdict() for entry in plain]
     config = {**(start.config if start else preset), "classes": classes}
+    config["numbering"] = numbering_of(plain)
     network = models.build(arch, config)
     if not start:
         return Checkpoint(network, arch, config)

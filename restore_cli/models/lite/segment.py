@@ -39,7 +39,7 @@ class Doubling(nn.Module):
 
     def forward(self, x: Tensor, edges: Tensor) -> Tensor:
         x = enlarged(self.narrow(x), 2)
-        return x + self.mix(torch.cat([x, edges], 1)).relu_()
+        return x + self.mix(torch.cat([x, edges], 1)).relu()
 
 
 class LiteSegmenter(SegmentationNetwork):
@@ -54,8 +54,11 @@ class LiteSegmenter(SegmentationNetwork):
         encoder: str,
         features: int = 1536,
         side: int = 384,
+        numbering: str | None = None,
+        refined: bool = False,
     ) -> None:
         super().__init__()
+        self.numbering, self.refined = numbering, refined
         self.framing = Framing(side, 8 * side, 2 * side, 4 * side // 3, smooth=True)
         self.classes, self.encoder_name = tuple(Class(**fields) for fields in classes), encoder
         self.gather = conv(features, WIDTHS[0], bias=True)
