@@ -146,7 +146,7 @@ def noisy_pair(
     soft, dark, compressed = rng.random(3) < KINDS[kind][1:]
     clean = _softened(clean, rng) if soft else clean
     clean = _dimmed(clean, rng) if dark else clean
-    if rng.random() < (0.15 if kind in (white, hot_pixels) else 0.04):
+    if rng.random() < (0.35 if kind in (white, hot_pixels) else 0.07):
         clean = _starry(clean, rng)
     monochrome = kind is not blotches and rng.random() < (0.4 if kind is grain else 0.07)
     if monochrome:
