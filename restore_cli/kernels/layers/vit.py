@@ -1,29 +1,29 @@
 """The vision transformer's block, with its tokens shared among the workers.
 
-Its products are large enough for oneDNN to run near the peak, on weights as they lie in their
-file. Torch's default library runs at half that rate on AMD's processors.
+Its products are large enough for a library, on weights as they lie in their file. With AVX-512
+that is oneDNN, since torch's default one uses only AVX2 on AMD's processors.
 """
 
 import math
-import platform
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional as F
 
 from restore_cli.models.base import Block
 from restore_cli.models.layers.vit import HEAD_WIDTH, ViTBlock
 from restore_cli.system import workers
 
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+USES_ONEDNN = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
 FEWEST_TOKENS = 96  # in one worker's piece; with fewer it would mostly be reading weights
 MOST_TOKENS = 1200
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool = False) -> Tensor:
-    if HAS_ONEDNN:
+    if USES_ONEDNN:
         then: tuple = ("gelu", [], "none") if gelu else ("none", [], "")
         return torch.ops.mkldnn._linear_pointwise(x, weight.contiguous(), bias, *then)
     x = F.linear(x, weight, bias)
@@ -32,7 +32,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, gelu: bool 
 
 def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """(B, heads, N, C) each. One head at a time keeps the logits in the cache."""
-    if not HAS_ONEDNN:
+    if not USES_ONEDNN:
         return F.scaled_dot_product_attention(q, k, v)
     heads = zip(*(x.flatten(0, 1) for x in (q * q.shape[-1] ** -0.5, k, v)), strict=True)
     return torch.stack([linear(linear(a, b).softmax(-1), c.T) for a, b, c in heads]).view(q.shape)
