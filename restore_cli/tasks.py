@@ -30,7 +30,8 @@ TASKS = {
             "Remove noise.",
             default="lite",
             best="restormer",
-            advice="lite takes any noise; restormer and uformer take real camera noise only; "
+            advice="lite takes any noise, and lite-open that of phones and JPEG too; "
+            "restormer and uformer take real camera noise only; "
             "restormer-gaussian takes synthetic Gaussian noise",
             strongest=2,
         ),

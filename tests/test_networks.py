@@ -146,7 +146,7 @@ def test_deformable_convolution_samples_bilinearly(height, width, seed):
 def test_every_catalogue_entry_builds():
     for entry in catalog.entries():
         if entry.builtin:
-            assert entry.path.stat().st_size <= 4e6
+            assert entry.path.stat().st_size <= 8e6
             assert checkpoint.load(entry.path, entry.arch).about["recipe"]["task"] == entry.task
         elif entry.arch != "spandrel":
             with torch.device("meta"):

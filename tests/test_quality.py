@@ -50,3 +50,10 @@ def test_iou_of_the_drawn_streets_road_and_sky(encoder):
     for name, true in truth.items():
         found = result.mask(name)
         assert (found & true).sum() / (found | true).sum() > 0.9, name
+
+
+def test_the_open_denoiser_gains_too():
+    clean = photo(128, 128)
+    damaged = noisy(clean)
+    restored = restore_cli.load("denoise", "lite-open")(damaged)
+    assert decibels(restored, clean) > decibels(damaged, clean) + 6
