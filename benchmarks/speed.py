@@ -40,7 +40,7 @@ def races(name: str, every_peer: bool) -> dict[Size, list[str]]:
     if task == "segment":  # it resizes every picture, so peers meet it where it does not
         return {(512, 512): prepared, HD: []} if arch else {(640, 480): prepared, HD: [], LARGE: []}
     if arch:
-        return {SMALL: prepared, HD: prepared if every_peer else ["eager"] * in_spandrel}
+        return {SMALL: prepared, HD: prepared if every_peer else []}
     compiled = ["compiled"] * (every_peer or task == "denoise")
     return {SMALL: ["nl-means"], HD: ["nl-means", *compiled], LARGE: ["nl-means"]}
 
