@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from restore_cli.models.base import Network
-from restore_cli.models.layers.vit import ViT, normalised
+from restore_cli.models.layers.vit import STRIDE, ViT, normalised
 from restore_cli.models.shapes import Shapes
 
 PATCH = 14
-STRIDE = 16
 
 
 class Dinov2(Network):

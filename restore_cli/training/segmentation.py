@@ -18,8 +18,8 @@ from restore_cli.evaluation import metrics
 from restore_cli.images.feed import Feed
 from restore_cli.masks.classes import IGNORED, split_partial
 from restore_cli.models.base import Network
-from restore_cli.models.dinov2 import STRIDE
 from restore_cli.models.layers.layout import to_bchw, to_bhwc
+from restore_cli.models.layers.vit import STRIDE
 from restore_cli.models.lite.segment import LiteSegmenter
 from restore_cli.system import machine
 from restore_cli.training.objective import map_on

@@ -13,6 +13,7 @@ from restore_cli.models.base import Block
 from restore_cli.models.layers.layout import to_bchw, to_tokens
 
 HEAD_WIDTH = 64
+STRIDE = 16  # the pixels between the features that an encoder gives to a decoder
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 layer_norm = partial(nn.LayerNorm, eps=1e-6)

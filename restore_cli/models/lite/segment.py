@@ -19,8 +19,8 @@ from restore_cli.models.layers.convolution import (
     conv,
     enlarged,
 )
+from restore_cli.models.layers.vit import STRIDE
 
-STRIDE = 16  # of the encoder's features
 WIDTHS = (128, 64, 32, 16)  # at 1/16, 1/8, 1/4 and 1/2 of the picture's size
 EDGE_WIDTHS = (16, 32, 48)
 
